@@ -75,7 +75,7 @@ class Decoder:
             if layer.router:
                 x = self._experts(x, layer, self._route(x, layer.router, cache, position, index), index)
             else:
-                x = self._mlp(x, layer, index)
+                x = self._mlp(x, layer, cache, index)
             self._sum_ranks(x, index)
         with span("final_norm", None):
             x, residual = (each.view(batch, tokens, -1)[:, -last:].flatten(0, 1) for each in (x, residual))
@@ -100,12 +100,14 @@ class Decoder:
         with span("quantise", index):
             return ops.quantise(x, into)
 
-    def _mlp(self, x: Tensor, layer: Layer, index: int) -> Tensor:
+    def _mlp(self, x: Tensor, layer: Layer, cache: Cache, index: int) -> Tensor:
         ops, span = self.ops, self.span
+        joined = ops.joins_swiglu(x, cache)
         with span("gate_up", index):
-            x = ops.linear(x, layer.gate_up)
-        with span("swiglu", index):
-            x = ops.swiglu(x, layer.down)
+            x = ops.linear_swiglu(x, layer.gate_up, layer.down) if joined else ops.linear(x, layer.gate_up)
+        if not joined:
+            with span("swiglu", index):
+                x = ops.swiglu(x, layer.down)
         with span("down", index):
             return ops.linear(x, layer.down)
 

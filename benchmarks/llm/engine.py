@@ -28,7 +28,8 @@ def _operations(backend: str, device: torch.device) -> Plain:
     # Without Triton this must fail: the plain path's figure would blame the machine for a missing package.
     from .fused import Fused
 
-    return Fused(torch.cuda.get_device_properties(device).multi_processor_count)
+    card = torch.cuda.get_device_properties(device)
+    return Fused(card.multi_processor_count, card.major)
 
 
 def prepare(work: Workload, ctx: Context, backend: str) -> Decoder:
@@ -62,9 +63,21 @@ def _batches(work: Workload, ctx: Context) -> Batches:
     return ctx.keep("batches", work, make)
 
 
+def _precompile(work: Workload, ctx: Context) -> None:
+    from .precompile import precompiling
+
+    with precompiling(ctx.device) as ops:
+        generation = Generation(dataclasses.replace(prepare(work, ctx, "plain"), ops=ops), work)
+        generation.rehearse()
+        if work.output_len > 1:
+            generation.step()
+
+
 def load_kernels(works: list[Workload], ctx: Context) -> None:
     """Make the first model's weights, and compile for its first cases. The very first stays ready to run."""
     shared = [work for work in works if (work.name, work.precision) == (works[0].name, works[0].precision)]
+    if shared and works[0].best_backend(ctx.machine) == "fused":
+        _precompile(works[0], ctx)
     for work in reversed(shared[:_REHEARSED]):
         batches = _batches(work, ctx)
         if work is not works[0]:

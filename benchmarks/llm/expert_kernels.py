@@ -28,13 +28,15 @@ def route(
     token, expert, rank = tl.program_id(0), tl.arange(0, BLOCK_EXPERTS), tl.arange(0, BLOCK_ACTIVE)
     scores = tl.load(logits + token * EXPERTS + expert, expert < EXPERTS, -float("inf")).to(tl.float32)
     odds = tl.exp(scores - tl.max(scores))
-    # Even a token of NaNs must choose ACTIVE different experts, or a queue would overflow.
-    left = tl.where(expert < EXPERTS, tl.where(odds >= 0, odds, 0.0), -1.0)
-    best, share = tl.zeros([BLOCK_ACTIVE], tl.int32), tl.zeros([BLOCK_ACTIVE], tl.float32)
+    # Even a token of NaNs must choose ACTIVE different experts, or a queue would overflow. So the odds are
+    # ranked by their bits: ptxas drops a test for NaN after an exponential.
+    left = tl.where(expert < EXPERTS, odds.to(tl.int32, bitcast=True) & 0x7FFFFFFF, -1)
+    best, bits = tl.zeros([BLOCK_ACTIVE], tl.int32), tl.zeros([BLOCK_ACTIVE], tl.int32)
     for turn in tl.static_range(ACTIVE):
         highest, winner = tl.max(left, 0, return_indices=True)
-        best, share = tl.where(rank == turn, winner, best), tl.where(rank == turn, highest, share)
-        left = tl.where(expert == winner, -1.0, left)
+        best, bits = tl.where(rank == turn, winner, best), tl.where(rank == turn, highest, bits)
+        left = tl.where(expert == winner, -1, left)
+    share = bits.to(tl.float32, bitcast=True)
     choice, real = token * ACTIVE + rank, rank < ACTIVE
     tl.store(chosen + choice, best.to(chosen.dtype.element_ty), real)
     tl.store(shares + choice, share / (tl.sum(share) if NORMALISE else tl.sum(odds)), real)

@@ -5,15 +5,17 @@ gate and up another. FP8 is e4m3 with fast accumulation and one static scale for
 the router and all else stay in bf16. An FP8 cache has no scale, and saturates at 448.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from triton import cdiv, next_power_of_2
+from triton import JITFunction, cdiv, next_power_of_2
 
-from . import expert_kernels, kernels
+from . import expert_kernels, gated_kernel, kernels
 from .cache import Cache
 from .plain import Plain, Routing, split_heads
 from .weights import FP8, Linear
@@ -23,6 +25,11 @@ _NORMED_HEADS = 16  # for each program
 _MAX_SPLITS = 32
 _KEYS_A_SPLIT = 256  # a shorter stretch saves less than the merging kernel costs
 _BAND = 8  # tiles of experts' queues that run side by side
+_GATED_TILE = 128  # rows, inputs and outputs
+_GATED_BAND = 32  # tiles of rows that run side by side
+_GATED_ROWS = 256  # with fewer, reading the weights takes the time, and cuBLASLt is as fast
+
+Launch = Callable[[JITFunction, tuple[int, ...]], Callable[..., object]]
 
 
 def _input_of(layer: Linear, like: Tensor, *shape: int) -> Tensor:
@@ -36,8 +43,8 @@ class _Queued(Routing):
 
 
 def _step_tile(fp8: bool) -> dict[str, int]:
-    """For attention over the cache. Four programs fit on a multiprocessor of an H100."""
-    return {"BLOCK_KEYS": 64, "num_warps": 4, "num_stages": 3 if fp8 else 2}
+    """For attention over the cache: the winners of a sweep on an H100."""
+    return {"BLOCK_KEYS": 64, "num_warps": 2 if fp8 else 4, "num_stages": 3 if fp8 else 2}
 
 
 def _expert_tile(queue: float, weight_size: int, gated: bool) -> dict[str, int]:
@@ -51,7 +58,9 @@ def _expert_tile(queue: float, weight_size: int, gated: bool) -> dict[str, int]:
     return tile | {"num_warps": 4, "num_stages": 3}
 
 
-def _expert_product(x: Tensor, layer: Linear, routing: Routing, into: Linear | None) -> Tensor:
+def _expert_product(
+    launch: Launch, x: Tensor, layer: Linear, routing: Routing, into: Linear | None
+) -> Tensor:
     """The gated product that feeds `into`, or without one the down projection."""
     assert isinstance(routing, _Queued)
     (tokens, active), (experts, outputs, inputs) = routing.chosen.shape, layer.weight.shape
@@ -60,7 +69,8 @@ def _expert_product(x: Tensor, layer: Linear, routing: Routing, into: Linear | N
     out = x.new_empty(choices, outputs, dtype=dtype)
     tile = _expert_tile(choices / experts, layer.weight.element_size(), gated=into is not None)
     tiles = min(choices, choices // tile["BLOCK_CHOICES"] + experts)  # each queue may end in a partial one
-    expert_kernels.expert_product[(cdiv(tiles, _BAND) * _BAND * cdiv(outputs, tile["BLOCK_OUTPUTS"]),)](
+    programs = cdiv(tiles, _BAND) * _BAND * cdiv(outputs, tile["BLOCK_OUTPUTS"])
+    launch(expert_kernels.expert_product, (programs,))(
         x, layer.weight, out, routing.queues, routing.lengths, None if into else routing.shares,
         layer.input_scale, layer.weight_scale, into.input_scale if into else None, tokens,
         experts, active, inputs, outputs, next_power_of_2(experts), _BAND, **tile,
@@ -71,8 +81,14 @@ def _expert_product(x: Tensor, layer: Linear, routing: Routing, into: Linear | N
 class Fused(Plain):
     routes_on_host = False
 
-    def __init__(self, multiprocessors: int) -> None:
+    def __init__(self, multiprocessors: int, generation: int = 0) -> None:
+        """`generation` is the first number of the compute capability."""
         self._multiprocessors = multiprocessors
+        self._has_gated_kernel = generation == 9 and bool(find_spec("triton.tools.tensor_descriptor"))
+
+    def _launch(self, kernel: JITFunction, grid: tuple[int, ...]) -> Callable[..., object]:
+        launch: Callable[..., object] = kernel[grid]
+        return launch
 
     def add_norm(
         self, x: Tensor, residual: Tensor, weight: Tensor, eps: float, into: Linear
@@ -80,7 +96,7 @@ class Fused(Plain):
         rows, width = x.shape
         out, block = _input_of(into, x, rows, width), next_power_of_2(width)
         warps = min(16, max(1, block // 512))
-        kernels.add_norm[(rows,)](
+        self._launch(kernels.add_norm, (rows,))(
             x, residual, weight, out, into.input_scale, eps, width, block, num_warps=warps
         )
         return out, residual
@@ -100,7 +116,7 @@ class Fused(Plain):
 
     def norm_heads(self, qkv: Tensor, gains: Tensor, kv_heads: int, eps: float) -> None:
         batch, tokens, all_heads, dim = qkv.shape
-        kernels.norm_heads[(batch * tokens, cdiv(all_heads - kv_heads, _NORMED_HEADS))](
+        self._launch(kernels.norm_heads, (batch * tokens, cdiv(all_heads - kv_heads, _NORMED_HEADS)))(
             qkv, gains, eps, all_heads - 2 * kv_heads, kv_heads, dim, _NORMED_HEADS, next_power_of_2(dim)
         )
 
@@ -108,7 +124,7 @@ class Fused(Plain):
         batch, tokens, all_heads, dim = qkv.shape
         _, kv_heads, capacity, _ = cache.keys.shape
         sizes = (all_heads - 2 * kv_heads, kv_heads, dim // 2)
-        kernels.rotate_prompt[(batch * tokens,)](
+        self._launch(kernels.rotate_prompt, (batch * tokens,))(
             qkv, cache.keys, cache.values, cache.cos, cache.sin, tokens, capacity,
             *sizes, *map(next_power_of_2, sizes),
         )  # fmt: skip
@@ -133,14 +149,14 @@ class Fused(Plain):
         splits = max(1, min(wanted, cache.window // _KEYS_A_SPLIT, _MAX_SPLITS))
         out = _input_of(into, qkv, batch, heads, dim)
         partial = qkv.new_empty(batch * heads, splits, dim + 4, dtype=torch.float32) if splits > 1 else None
-        kernels.attend_step[(batch * kv_heads, splits)](
+        self._launch(kernels.attend_step, (batch * kv_heads, splits))(
             qkv, cache.keys, cache.values, cache.cos, cache.sin, position, out, into.input_scale, partial,
             capacity, cache.window, heads, kv_heads, dim,
             BLOCK_GROUP=max(16, next_power_of_2(heads // kv_heads)), BLOCK_DIM=block_dim,
             **_step_tile(cache.keys.dtype == FP8),
         )  # fmt: skip
         if splits > 1:
-            kernels.merge_splits[(batch * heads,)](
+            self._launch(kernels.merge_splits, (batch * heads,))(
                 partial, out, into.input_scale, splits, dim, block_dim, _MAX_SPLITS
             )
         return out
@@ -149,13 +165,35 @@ class Fused(Plain):
         if into.input_scale is None:
             return x
         out = _input_of(into, x, *x.shape)
-        kernels.quantise[(cdiv(x.numel(), _BLOCK),)](x.contiguous(), out, into.input_scale, x.numel(), _BLOCK)
+        self._launch(kernels.quantise, (cdiv(x.numel(), _BLOCK),))(
+            x.contiguous(), out, into.input_scale, x.numel(), _BLOCK
+        )
         return out
 
     def swiglu(self, gate_up: Tensor, into: Linear) -> Tensor:
         rows, width = gate_up.shape[0], gate_up.shape[1] // 2
         out = _input_of(into, gate_up, rows, width)
-        kernels.swiglu[(rows * cdiv(width, _BLOCK),)](gate_up, out, into.input_scale, width, _BLOCK)
+        self._launch(kernels.swiglu, (rows * cdiv(width, _BLOCK),))(
+            gate_up, out, into.input_scale, width, _BLOCK
+        )
+        return out
+
+    def joins_swiglu(self, x: Tensor, cache: Cache) -> bool:
+        """The references of the 16-bit cache were recorded with two kernels."""
+        return self._has_gated_kernel and x.dtype == cache.keys.dtype == FP8 and len(x) >= _GATED_ROWS
+
+    def linear_swiglu(self, x: Tensor, gate_up: Linear, into: Linear) -> Tensor:
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        (rows, inputs), outputs, tile = x.shape, len(gate_up.weight) // 2, [_GATED_TILE] * 2
+        out, tiles = x.new_empty(rows, outputs), cdiv(rows, _GATED_TILE) * cdiv(outputs, _GATED_TILE)
+        self._launch(gated_kernel.gated_product, (min(tiles, self._multiprocessors),))(
+            TensorDescriptor.from_tensor(x, tile),
+            TensorDescriptor.from_tensor(gate_up.weight.view(2, outputs, inputs), [2, *tile]),
+            TensorDescriptor.from_tensor(out, tile),
+            gate_up.input_scale, gate_up.weight_scale, into.input_scale, rows,
+            inputs, outputs, _GATED_TILE, _GATED_BAND, num_warps=8, num_stages=4,
+        )  # fmt: skip
         return out
 
     def route(self, logits: Tensor, active: int, normalise: bool) -> Routing:
@@ -166,14 +204,14 @@ class Fused(Plain):
             queues=logits.new_empty(experts, tokens, dtype=torch.int32),
             lengths=logits.new_zeros(experts, dtype=torch.int32),
         )
-        expert_kernels.route[(tokens,)](
+        self._launch(expert_kernels.route, (tokens,))(
             logits, routing.chosen, routing.shares, routing.queues, routing.lengths, tokens,
             experts, active, normalise, next_power_of_2(experts), next_power_of_2(active), num_warps=1,
         )  # fmt: skip
         return routing
 
     def experts_swiglu(self, x: Tensor, gate_up: Linear, routing: Routing, into: Linear) -> Tensor:
-        return _expert_product(x, gate_up, routing, into)
+        return _expert_product(self._launch, x, gate_up, routing, into)
 
     def experts_down(self, x: Tensor, down: Linear, routing: Routing) -> Tensor:
-        return _expert_product(x, down, routing, None)
+        return _expert_product(self._launch, x, down, routing, None)

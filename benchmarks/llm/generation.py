@@ -106,8 +106,9 @@ class Batches:
 
     def rehearse(self) -> float:
         """Load the device with a little of the prefill. Returns the seconds that it took."""
-        began = time.perf_counter()
+        began, replayed = time.perf_counter(), self.generation.logits
         self.generation.rehearse()
+        self.generation.logits = replayed  # a graph writes where it did when it was captured
         synchronize(self.generation.device)
         return time.perf_counter() - began
 

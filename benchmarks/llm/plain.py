@@ -107,6 +107,13 @@ class Plain:
         gate, up = gate_up.chunk(2, -1)
         return functional.silu(gate).mul_(up)
 
+    def joins_swiglu(self, x: Tensor, cache: Cache) -> bool:
+        """Whether `linear_swiglu` is faster than its two parts."""
+        return False
+
+    def linear_swiglu(self, x: Tensor, gate_up: Linear, into: Linear) -> Tensor:
+        return self.swiglu(self.linear(x, gate_up), into)
+
     def choose(self, logits: Tensor, active: int) -> Tensor:
         return logits.topk(active).indices
 

@@ -25,8 +25,11 @@ def _expert_costs(work: Workload, rows: int, fed: int) -> dict[str, Cost]:
     }
 
 
-def step_costs(work: Workload, backend: str) -> dict[str, Cost]:
-    """By type of operation, summed over the layers, for the step that ends `work`."""
+def step_costs(work: Workload, backend: str, joined: bool = False) -> dict[str, Cost]:
+    """By type of operation, summed over the layers, for the step that ends `work`.
+
+    `joined` says that `gate_up` includes the SwiGLU.
+    """
     model, value = work.model, work.value_size
     prefill = work.output_len == 1
     rows = work.batch * (work.input_len if prefill else 1)
@@ -38,10 +41,13 @@ def step_costs(work: Workload, backend: str) -> dict[str, Cost]:
         for role, (k, n) in model.linear_shapes().items()
     }
     layer["norm"] = Cost(0, 2 * rows * model.hidden * (3 * value + fed))
-    layer["swiglu"] = Cost(0, rows * model.intermediate * (2 * value + fed))
     if model.experts:
-        del layer["swiglu"]
         layer |= _expert_costs(work, rows, fed)
+    elif joined:
+        flops, moved = layer["gate_up"]
+        layer["gate_up"] = Cost(flops, moved - rows * model.intermediate * (2 * value - fed))
+    else:
+        layer["swiglu"] = Cost(0, rows * model.intermediate * (2 * value + fed))
     if model.head_norms:
         layer["head_norm"] = Cost(0, 2 * rows * (queries + keys) * value)
     if prefill:

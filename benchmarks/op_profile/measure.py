@@ -141,7 +141,8 @@ def _report(
         details["used_experts"] = round(work.experts_used, 2)
     ctx.report(seen, {"total_ms": step_ms, "count": 1}, details=details, note=note, unjudged=unjudged)
 
-    costs, checked = step_costs(work, backend), Observation(verified=seen.verified, problem=seen.problem)
+    costs = step_costs(work, backend, joined=all(each.op != "swiglu" for each in operations))
+    checked = Observation(verified=seen.verified, problem=seen.problem)
     for op in dict.fromkeys(each.op for each in operations):
         times = [each.ms for each in operations if each.op == op]
         metrics: dict[str, float | Sequence[float]] = {"total_ms": sum(times), "count": len(times)}

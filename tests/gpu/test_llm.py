@@ -7,15 +7,18 @@ import pytest
 import torch
 
 from skubench.benchmarks.llm import verify
+from skubench.benchmarks.llm.generation import Batches
 from skubench.benchmarks.llm.plain import Plain
 from skubench.errors import WrongResult
 from support import skubench
 from support.llm import (
     compare_experts,
+    compare_gated_product,
     compare_operations,
     generate,
     generate_on_ranks,
     mixture,
+    prompts_for,
     tiny,
     workload,
 )
@@ -26,6 +29,7 @@ SIZES = {"hidden": 768, "intermediate": 2304, "layers": 4, "heads": 12, "kv_head
 MODEL = tiny(**SIZES, vocab=4001)
 MIXTURE = mixture(**SIZES | {"intermediate": 208}, vocab=4001, experts=12)
 HAS_FP8 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 9)
+NARROW = "fp8" if HAS_FP8 else "auto"
 VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
 
 
@@ -40,7 +44,8 @@ def precision(request):
 def fused():
     from skubench.benchmarks.llm.fused import Fused
 
-    return Fused(torch.cuda.get_device_properties(0).multi_processor_count)
+    card = torch.cuda.get_device_properties(0)
+    return Fused(card.multi_processor_count, card.major)
 
 
 @pytest.mark.parametrize(("length", "window"), [(37, None), (700, None), (700, 600)])
@@ -56,16 +61,26 @@ def test_attention_over_an_fp8_cache_matches_its_plain_twin(fused, length, windo
     compare_operations(fused, model, torch.bfloat16, "cuda", fp8=False, length=length, fp8_cache=True)
 
 
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(300, 208, 336), (4500, 1024, 2304)])
+def test_the_gated_product_matches_its_plain_twin(fused, rows, inputs, outputs):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("this kernel is for Hopper")
+    compare_gated_product(fused, "cuda", rows, inputs, outputs)
+
+
 @pytest.mark.parametrize("tokens", [1, 70, 900])
 def test_the_experts_match_their_plain_twins(fused, precision, tokens):
     compare_experts(fused, MIXTURE, precision, "cuda", tokens=tokens)
 
 
-@pytest.mark.parametrize(("model", "kv_cache"), [(MODEL, "auto"), (MIXTURE, "fp8" if HAS_FP8 else "auto")])
+@pytest.mark.parametrize(("model", "kv_cache"), [(MODEL, "auto"), (MODEL, NARROW), (MIXTURE, NARROW)])
 def test_replayed_generation_matches_the_plain_path(fused, precision, model, kv_cache):
     sizes = {"batch": 70, "input_len": 130, "output_len": 20}  # two prefill passes
     work = workload(model, precision=precision, kv_cache=kv_cache, **sizes)
-    generation, output = generate(work, ops=fused, device="cuda")
+    generation, _ = generate(work, ops=fused, device="cuda")
+    batches = Batches(generation)
+    batches.rehearse()  # the warm-up of a large batch
+    output, _ = batches.run(prompts_for(work))
     verify.expect_whole(output, work)
     verify.compare_with_plain(generation, torch.Generator()).expect_within_rounding(work)
     assert len(output.unique()) > 200

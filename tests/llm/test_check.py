@@ -125,3 +125,11 @@ def test_steps_that_did_not_run_leave_no_tokens_from_the_batch_before():
     output, _ = Batches(generation).run(prompts_for(work))
     with pytest.raises(WrongResult, match="3 valid tokens in place of 18"):
         verify.expect_whole(output, work)
+
+
+def test_a_warm_up_leaves_the_check_the_logits_that_a_graph_would_write():
+    generation, _ = generate(workload())
+    batches = Batches(generation)
+    captured = generation.logits
+    batches.rehearse()
+    assert generation.logits is captured

@@ -13,16 +13,19 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton is for L
 INTERPRET = """
 import numpy
 import torch
+import triton.language as tl
 from triton.runtime import interpreter
-from skubench.benchmarks.llm import fused, verify
+from skubench.benchmarks.llm import fused, gated_kernel, verify
 from skubench.benchmarks.llm.fused import Fused
-from support.llm import compare_experts, compare_operations, generate, mixture, tiny, workload
+from support.llm import compare_experts, compare_gated_product, compare_operations
+from support.llm import generate, mixture, tiny, workload
 
 
 def convert(values, source, target, rounding):  # the interpreter's own drops the carry when it rounds to FP8
     types = {"fp8e4nv": torch.float8_e4m3fn, "bf16": torch.bfloat16, "fp16": torch.half, "fp32": torch.float}
     raw = torch.from_numpy(numpy.ascontiguousarray(values).reshape(-1).view("u1").copy())
-    done = raw.view(types[source.name]).float().to(types[target.name]).view(torch.uint8).numpy()
+    wide, largest = raw.view(types[source.name]).float(), torch.finfo(types[target.name]).max
+    done = wide.clamp(-largest, largest).to(types[target.name]).view(torch.uint8).numpy()
     return done.view(f"u{target.primitive_bitwidth // 8}").reshape(values.shape)
 
 interpreter._convert_float = convert
@@ -36,6 +39,9 @@ fused._expert_tile = lambda *_, **kind: {"BLOCK_CHOICES": 16, "BLOCK_OUTPUTS": 3
 model = mixture(layers=1, hidden=40, intermediate=40, experts=5)
 compare_experts(Fused(132), model, "fp16", "cpu", tokens=17, tolerance=0.004)
 compare_experts(Fused(132), model, "fp8", "cpu", tokens=2)
+gated_kernel._tanh = lambda values: 2 * tl.sigmoid(2 * values) - 1  # the interpreter runs no assembly
+fused._GATED_TILE, fused._GATED_BAND = 32, 2
+compare_gated_product(Fused(5), "cpu", 70, 48, 80)
 work = workload(precision="fp16", batch=2, input_len=3, output_len=3)
 print(verify.compare_with_plain(generate(work, ops=Fused(132))[0], torch.Generator()).logit_error)
 """
@@ -90,3 +96,21 @@ def test_the_experts_fp8_product_compiles_to_the_newest_instruction(capability, 
     ptx = triton.compile(source, GPUTarget("cuda", capability, 32)).asm["ptx"]
     assert instruction in ptx
     assert "cp.async" in ptx
+
+
+def test_the_gated_product_fits_in_the_shared_memory_of_hopper():
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from skubench.benchmarks.llm.gated_kernel import gated_product as kernel
+
+    if not isinstance(kernel, triton.JITFunction):
+        pytest.skip("Triton's interpreter is on")
+    constants = {"INPUTS": 4096, "OUTPUTS": 14336, "TILE": 128, "BAND": 32}
+    types = dict.fromkeys(["x", "out"], "tensordesc<fp8e4nv[128,128]>") | {"rows": "i32"}
+    types |= {"weight": "tensordesc<fp8e4nv[2,128,128]>"} | dict.fromkeys(constants, "constexpr")
+    signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
+    compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 8, "num_stages": 4})
+    assert "wgmma.mma_async" in compiled.asm["ptx"]
+    assert compiled.metadata.shared <= 227 * 1024

@@ -102,6 +102,18 @@ def compare_operations(fused, model, dtype, device, *, fp8, length, batch=2, tol
         assert torch.equal(ours.values.float(), theirs.values.float())
 
 
+def compare_gated_product(fused, device, rows, inputs, outputs):
+    """The same for the product that includes its SwiGLU. The output's scale makes some values saturate."""
+    torch.manual_seed(0)
+    x, weight = (torch.randn(size, inputs, device=device).to(FP8) for size in (rows, 2 * outputs))
+    scales = [torch.tensor(each, device=device) for each in (2 * inputs**-0.5, 0.5, 2.0**-7)]
+    gate_up, into = Linear(weight, *scales[:2]), Linear(torch.empty(0), input_scale=scales[2])
+    expected = Plain().linear_swiglu(x.float() * scales[1], gate_up, into) / scales[2]
+    assert expected.abs().max() > 448
+    actual = fused.linear_swiglu(x, gate_up, into)
+    expect_close(actual.float(), expected.clamp(-448, 448), 0.02 + 1 / 16, "the gated product")
+
+
 def compare_experts(fused, model, precision, device, *, tokens, tolerance=0.02):
     """The same for a mixture's operations. One expert is chosen by every token, and one by none."""
     torch.manual_seed(0)
