@@ -59,7 +59,7 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     norm_eps: _Positive = 1e-5
     tied_embeddings: bool = False
     source: str = ""  # the Hub id or the folder of its real weights
-    unsupported: str = ""  # why only another engine can run this checkpoint; its sizes then say little
+    unsupported: str = ""  # why only another engine can run this checkpoint; its sizes then say nothing
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
@@ -124,7 +124,9 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         return self.experts * (1 - (1 - self.active_experts / self.experts) ** tokens) if self.experts else 0
 
     def tp_problem(self, tp: int) -> str:
-        """Why the model cannot be split among `tp` ranks; empty if it can."""
+        """Why the model cannot be split among `tp` ranks; empty if it can, or if only its engine knows."""
+        if self.unsupported:
+            return ""
         if self.heads % tp:
             return f"its {self.heads} attention heads do not divide by tp={tp}"
         if self.kv_heads % tp and tp % self.kv_heads:
@@ -145,6 +147,7 @@ class Architecture(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def linear_shapes(self, tp: int = 1) -> dict[str, tuple[int, int]]:
         """(K, N), that is (inputs, outputs), of each linear layer or expert on one of `tp` ranks."""
+        tp = 1 if self.unsupported else tp
         heads, kv_heads = self.split_heads(tp)
         return {
             "qkv": (self.hidden, (heads + 2 * kv_heads) * self.head_dim),

@@ -1,5 +1,6 @@
 """From a config.json of transformers to the fields of `models.Architecture`."""
 
+import json
 from typing import Any
 
 # What transformers assumes where a family's config.json is silent. A null is not silence.
@@ -28,20 +29,18 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 FAMILIES = tuple(_DEFAULTS)
 
 _SCALINGS = ("default", "linear", "llama3", "longrope", "su")
+_ANY_SIZE = 16  # stands for one that is not known, and suits every precision
 
 
 def fields(config: dict[str, Any]) -> dict[str, Any]:
-    """A model that the torch engine cannot run gets only its sizes, and the reason as `unsupported`."""
+    """A model that the torch engine cannot run gets only what a prompt needs, and the reason."""
     if config.get("model_type") == "ministral":  # the name under which a Mistral with layer_types is saved
         config = config | {"model_type": "mistral"}
     config = _DEFAULTS.get(str(config.get("model_type")), {}) | config
-    # transformers 5 moved rope_theta and rope_scaling into rope_parameters.
-    rope = config | (config.get("rope_scaling") or {}) | (config.get("rope_parameters") or {})
+    # transformers 5 moved rope_theta and rope_scaling into rope_parameters, which a rope_scaling replaces.
+    rope = config | (config.get("rope_scaling") or config.get("rope_parameters") or {})
     if problem := _problem(config, rope):
-        try:
-            return _sizes(config | (config.get("text_config") or {})) | {"unsupported": problem}
-        except KeyError:
-            raise ValueError(problem) from None
+        return _for_another_engine(config | (config.get("text_config") or {}), problem)
     sizes = _sizes(config) | _experts(config)
     return (
         sizes
@@ -54,6 +53,15 @@ def fields(config: dict[str, Any]) -> dict[str, Any]:
             "tied_embeddings": config.get("tie_word_embeddings", False),
         }
     )
+
+
+def _for_another_engine(config: dict[str, Any], problem: str) -> dict[str, Any]:
+    """Other families leave sizes out, or vary them from layer to layer, so none is read."""
+    if not config.get("vocab_size"):
+        raise ValueError(f"{problem}, and for another engine its config.json would have to give vocab_size")
+    positions = config.get("max_position_embeddings") or 2**31 - 1
+    unknown = dict.fromkeys(("hidden", "intermediate", "layers", "heads", "kv_heads", "head_dim"), _ANY_SIZE)
+    return unknown | {"vocab": config["vocab_size"], "max_positions": positions, "unsupported": problem}
 
 
 def _problem(config: dict[str, Any], rope: dict[str, Any]) -> str:
@@ -94,16 +102,21 @@ def _experts(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sizes(config: dict[str, Any]) -> dict[str, Any]:
-    heads = config["num_attention_heads"]
+    def count(key: str) -> float:
+        if not isinstance(value := config[key], int | float) or not value > 0:
+            raise ValueError(f"its {key} is {json.dumps(value)[:40]}, and must be a number above 0")
+        return value
+
+    heads, hidden = count("num_attention_heads"), count("hidden_size")
     return {
-        "hidden": config["hidden_size"],
-        "intermediate": config["intermediate_size"],
-        "layers": config["num_hidden_layers"],
+        "hidden": hidden,
+        "intermediate": count("intermediate_size"),
+        "layers": count("num_hidden_layers"),
         "heads": heads,
         "kv_heads": config.get("num_key_value_heads") or heads,
-        "head_dim": config.get("head_dim") or config["hidden_size"] // heads,
-        "vocab": config["vocab_size"],
-        "max_positions": config["max_position_embeddings"],
+        "head_dim": config.get("head_dim") or hidden // heads,
+        "vocab": count("vocab_size"),
+        "max_positions": count("max_position_embeddings"),
     }
 
 

@@ -114,10 +114,13 @@ def test_a_config_in_the_older_spelling(tmp_path):
         (CONFIG | {"attention_bias": True}, "attention_bias"),
         (CONFIG | {"quantization_config": {"bits": 4}}, "quantization_config"),
         (CONFIG | {"rope_scaling": {"rope_type": "yarn"}}, "yarn"),
+        (CONFIG | {"rope_scaling": {"type": "yarn"}, "rope_parameters": {"rope_type": "default"}}, "yarn"),
         (CONFIG | {"layer_types": ["linear_attention"] * 2}, "linear_attention"),
         (CONFIG | {"model_type": "mistral", "layer_types": ["full_attention"]}, "name 1 layers"),
         (CONFIG | {"model_type": "qwen3_moe", "mlp_only_layers": [0]}, "only some of its layers"),
-        (CONFIG | {"num_attention_heads": 0}, "cannot run"),
+        (CONFIG | {"num_attention_heads": 0}, "num_attention_heads is 0"),
+        (CONFIG | {"hidden_size": None}, "hidden_size is null"),
+        ({"model_type": "gemma3", "text_config": {"hidden_size": 64}}, "'gemma3'.*vocab_size"),
     ],
 )
 def test_a_checkpoint_that_would_be_run_wrongly_is_refused(tmp_path, config, message):

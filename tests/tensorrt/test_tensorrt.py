@@ -116,6 +116,7 @@ def test_the_child_is_no_rank_of_the_job_that_started_skubench(node, monkeypatch
     ("change", "settings"),
     [
         ({"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}, {}),
+        ({"model_type": "nemotron-nas", "intermediate_size": None, "num_key_value_heads": None}, {"tp": [3]}),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, {}),
         ({"quantization_config": {"quant_method": "fp8"}}, {"weights": "real"}),
     ],
