@@ -44,7 +44,7 @@ class Config(AcrossNodes):
     batch: list[Count] = field(default_factory=lambda: [1])  # sequences on each rank
     seq_len: list[Count] = field(default_factory=list)  # empty: 8,192, or the most that the model attends to
     layers: Count | None = None  # by default as many of the model's as fit
-    compile: bool = False  # torch.compile, for the layers
+    compile: bool = False  # torch.compile, for the layers and the optimiser
     warmup_s: Seconds = 2.0  # a GPU's power limiter takes this long to settle
     duration_s: Seconds = 3.0
     share_gpu: bool = False  # lets ranks outnumber the GPUs, to test the software; never judged

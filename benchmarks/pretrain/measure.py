@@ -41,7 +41,7 @@ def _schedule(warmup_s: float, duration_s: float) -> Schedule:
 
 
 def _prepare(step: Step, case: Case, ctx: Context) -> Trainer:
-    """A trainer that has made its first step, which compiles, picks kernels and makes AdamW's state."""
+    """A trainer that has made its first step, which compiles and picks kernels."""
     if len({*ctx.group.gather(step.layers)}) > 1:
         raise CaseError("The nodes' GPUs differ in memory. Set pretrain.layers to what the smallest holds.")
     gc.collect()  # FSDP's hooks form cycles, which hold the last case's model

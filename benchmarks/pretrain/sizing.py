@@ -21,7 +21,7 @@ _UNDERSTOOD = {
     *("family", "max_positions", "rope_theta", "rope_scaling", "sliding_window", "norm_eps"),
     *("tied_embeddings", "source"),
 }
-_STATE_BYTES = 16  # of a weight: its master, its gradient and AdamW's two moments, all in fp32
+_STATE_BYTES = 12  # of a weight: its master and AdamW's two moments, all in fp32
 _GPU_RESERVE_BYTES = 3e9  # for CUDA's context, the libraries' workspaces and NCCL's buffers
 _USABLE = 0.95  # of the memory; the allocator cannot fill the rest
 
@@ -67,12 +67,15 @@ class Step:
         layer_activations = 4 * model.hidden + attention + 4 * model.intermediate
         # The backward pass of one layer needs about as much again as that layer kept.
         activations = self.tokens * ((self.layers + 1) * layer_activations + model.vocab)
-        logits = min(self.tokens, LOSS_CHUNK) * model.vocab
-        if self.ranks == 1:  # all weights stay cast, and the largest has a gradient and a spare copy
-            copies = item_bytes * (self.parameters + 2 * max(table, self._layer_weights))
-        else:  # both tables and two layers are whole, each with FSDP's buffers in either direction
-            copies = (3 * item_bytes + 4) * 2 * (table + self._layer_weights)
-        return _STATE_BYTES * self.parameters / self.ranks + copies + item_bytes * (activations + logits)
+        passing = item_bytes * (activations + min(self.tokens, LOSS_CHUNK) * model.vocab)
+        if self.ranks == 1:
+            # Every weight has a cast copy and a gradient, and the largest a spare one. The gradients are
+            # widened to fp32 once the copies and the activations are gone.
+            copies = 2 * item_bytes * (self.parameters + max(table, self._layer_weights))
+            return _STATE_BYTES * self.parameters + copies + max(passing, 2 * self.parameters)
+        # Both tables and two layers are whole, each with FSDP's buffers in either direction.
+        copies = (3 * item_bytes + 4) * 2 * (table + self._layer_weights)
+        return (_STATE_BYTES + 4) * self.parameters / self.ranks + copies + passing
 
     def _fits(self, room: "Room") -> bool:
         return self.needed_bytes(room.item_bytes) <= room.bytes

@@ -11,7 +11,8 @@ from skubench.errors import WrongResult
 from skubench.measure.ranks import Group
 
 from .model import Decoder, angles_for, run_head, run_layer
-from .sharding import shard, whole
+from .optimiser import AdamW
+from .sharding import own_part, shard, take_gradients, whole
 from .sizing import CHECKED_TOKENS, Step
 
 # How far the losses of single tokens may lie from those in fp32, as (RMS, worst). The losses of unrelated
@@ -39,14 +40,14 @@ class Trainer:
                 else:
                     weight.to_local().normal_(std=weight.shape[1] ** -0.5, generator=self._random)
         self._angles = angles_for(step.model, step.seq_len, dtype, device)
-        self._optimiser = torch.optim.AdamW(
-            self.decoder.parameters(),
-            lr=_RATE_TIMES_WIDTH / step.model.hidden,
-            betas=(0.9, 0.95),
-            weight_decay=0.1,
-            fused=True,
-        )
+        self._optimiser = AdamW(self._masters(), _RATE_TIMES_WIDTH / step.model.hidden, compiled)
+        self.gradients: dict[str, Tensor] = {}  # of the last step
         self.losses: list[Tensor] = []  # of each step on new tokens
+
+    @torch.no_grad()
+    def _masters(self) -> dict[str, Tensor]:
+        """FSDP may move them in its first step, to pad the shards."""
+        return {name: own_part(weight) for name, weight in self.decoder.named_parameters()}
 
     def _tokens(self, random: torch.Generator) -> Tensor:
         shape = self._step.batch, self._step.seq_len + 1
@@ -62,15 +63,16 @@ class Trainer:
 
     def find_gradients(self, tokens: Tensor) -> Tensor:
         """Returns the loss of each token."""
-        self._optimiser.zero_grad()
+        self.gradients = {}
         with self._fast_attention():
             losses = self.decoder(tokens, self._angles)
         losses.mean().backward()
+        self.gradients = take_gradients(self.decoder)
         return losses.detach()
 
     def train_on(self, tokens: Tensor) -> Tensor:
         losses = self.find_gradients(tokens)
-        self._optimiser.step()
+        self._optimiser.step(self._masters(), {name: own_part(each) for name, each in self.gradients.items()})
         return losses
 
     def step(self) -> None:
@@ -92,11 +94,10 @@ class Trainer:
 
     def _untrained(self) -> list[str]:
         """The weights whose gradients were not finite, or were zero on all ranks in every step."""
-        named = dict(self.decoder.named_parameters())
-        moments = [self._optimiser.state[weight].get("exp_avg_sq") for weight in named.values()]
-        own = [0.0 if moment is None else float(moment.to_local().sum()) for moment in moments]
+        squares = self._optimiser.squares
+        own = [float(square.sum()) for square in squares.values()]
         totals = map(sum, zip(*self._group.gather(own), strict=True))
-        return [name for name, total in zip(named, totals, strict=True) if not 0 < total < math.inf]
+        return [name for name, total in zip(squares, totals, strict=True) if not 0 < total < math.inf]
 
     def check(self) -> float:
         """Check the steps so far, and the model that they left. Returns the worst error of a token's loss."""

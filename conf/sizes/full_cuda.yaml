@@ -11,3 +11,4 @@ training:
   recipe: [tuned, aime]
 llm:
   precision: [auto, bf16]
+  sweep: true

@@ -14,6 +14,7 @@ benchmarks:
   - llm
   - op_profile
   - training
+  - pretrain
   - storage
 
 integrity:

@@ -30,7 +30,7 @@ def planned(on, **settings):
 
 
 def test_a_case_has_as_many_layers_as_fit():
-    assert planned(gpus(8)) == [(9, 1, 1), (28, 8, 1)]
+    assert planned(gpus(8)) == [(10, 1, 1), (28, 8, 1)]
     assert planned(gpus(8, span=Span(nodes=2, ranks=16))) == [(32, 16, 2)]
     assert planned(gpus(memory_bytes=85_017_493_504)) == planned(gpus())  # as another driver reports it
     assert planned(gpus(), layers=4) == [(4, 1, 1)]

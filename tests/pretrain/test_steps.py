@@ -6,8 +6,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from skubench.benchmarks.pretrain import model as decoder_module
+from skubench.benchmarks.pretrain.optimiser import AdamW
 from skubench.benchmarks.pretrain.sizing import Step
-from skubench.errors import WrongResult
+from skubench.errors import Unsupported, WrongResult
 from support.llm import tiny
 from support.pretrain import LENGTH, gradients_of, load, tokens_for, train_on_ranks, trainer_for, weights_of
 
@@ -81,6 +82,23 @@ def test_the_loss_falls_on_a_repeated_batch_and_the_master_weights_stay_in_fp32(
     assert {weight.dtype for weight in weights_of(trainer).values()} == {torch.float32}
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_optimiser_matches_that_of_torch(compiled, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    torch.manual_seed(0)
+    ours = {"matrix": torch.randn(5, 7), "gains": torch.randn(9)}
+    theirs = {name: weight.clone() for name, weight in ours.items()}
+    optimiser = AdamW(ours, 0.01, compiled)
+    yardstick = torch.optim.AdamW(theirs.values(), 0.01, (0.9, 0.95), weight_decay=0.1)
+    for _ in range(4):
+        gradients = {name: torch.randn_like(weight, dtype=torch.bfloat16) for name, weight in ours.items()}
+        optimiser.step(ours, gradients)
+        for name, weight in theirs.items():
+            weight.grad = gradients[name].float()
+        yardstick.step()
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_the_stated_flops_are_those_that_torch_counts_less_the_masked_half():
     model = tiny()
     trainer = trainer_for(model)
@@ -89,6 +107,12 @@ def test_the_stated_flops_are_those_that_torch_counts_less_the_masked_half():
     counts = counter.get_flop_counts()["Global"]
     matrices, attention = counts[torch.ops.aten.mm], counts[torch.ops.aten.bmm]
     assert Step(model, model.layers, 2, LENGTH).flops == matrices + attention // 2
+
+
+def test_an_old_torch_is_named(monkeypatch):
+    monkeypatch.delattr(torch.cpu.Stream, "record_event")
+    with pytest.raises(Unsupported, match="too old for pretrain"):
+        trainer_for()
 
 
 def _wrong_layer(trainer):
@@ -105,7 +129,7 @@ def _frozen(trainer):
 
 
 def _climbing(trainer):
-    trainer._optimiser.param_groups[0]["maximize"] = True
+    trainer._optimiser.rate *= -1
 
 
 @pytest.mark.parametrize(

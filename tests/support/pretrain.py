@@ -46,7 +46,7 @@ def weights_of(trainer):
 
 
 def gradients_of(trainer):
-    return {name: whole(weight.grad).clone() for name, weight in trainer.decoder.named_parameters()}
+    return {name: whole(gradient).float().clone() for name, gradient in trainer.gradients.items()}
 
 
 def load(trainer, weights):
