@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_CHOICES = 60  # only the SKUs are more
+
 
 class InputError(Exception):
     """A bad command, config or file. The message names the cause and the fix; the exit code is 2."""
@@ -32,6 +34,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
         str(name), choices, n=1
     )
     hint = f" Did you mean '{near[0]}'?" if near else ""
+    alike = [choice for choice in choices if str(name).lower() in choice.lower() and [choice] != near]
+    if len(choices) > _MOST_CHOICES and near:
+        hint += f" Others like it: {', '.join(alike)}." * bool(alike)
+        return InputError(f"Unknown {kind} '{name}'.{hint} `list` shows all {len(choices)} names.")
     return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices) or 'none'}.")
 
 

@@ -65,6 +65,8 @@ class Config:
 
     def time_limit_s(self, machine: Machine) -> float:
         """Room for every step to reach its own limit, whose message says more than the harness's can."""
+        if machine.platform == "cuda":  # it is skipped there, so Slurm need not be asked for these hours
+            return 0
         each_model = 8 * self.load_timeout_s + 5 * (self.duration_s + 2 * self.call_timeout_s)
         return len(self.model) * each_model
 

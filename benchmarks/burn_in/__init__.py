@@ -16,6 +16,7 @@ from ..gemm.product import Dtype
 from .phases import BETWEEN_DEVICES, PhaseName, plan_phases
 
 METRIC = "mismatches"
+INCLUDES = ("integrity",)  # as the phases memory and sm
 CPU_DEFAULTS = {"size": 1024, "memory_bytes": "256M", "transfer_bytes": "4M"}
 MPS_DEFAULTS = {"size": 4096, "memory_bytes": "1G", "transfer_bytes": "16M"}
 

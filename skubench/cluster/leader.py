@@ -190,6 +190,8 @@ class Leader:
         """Give each case that a team did not end a gap, which names the rank that is the cause."""
         team, interrupted = progress.team, self._member.interrupted.is_set()
         states = [state for member in sorted(progress.states) for state in progress.states[member]]
+        if interrupted:  # a launcher signals the workers too, so how they ended says nothing
+            states = []
         for member in team.members:
             if member not in progress.states and self._box.gone(member):
                 number, rank = next((n, rank) for n, rank in enumerate(team.ranks) if rank.member == member)

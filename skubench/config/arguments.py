@@ -113,6 +113,8 @@ def _rewrite(override: str, multirun: bool, groups: Groups) -> str:
     if "," in value and not multirun and not value.startswith(("[", "{", "'", '"')):
         if shape != "list":
             raise InputError(f"{key} takes one value. To sweep over several, write: -m {key}={value}")
+        if re.fullmatch(r"\w+\(.*\)", value):
+            raise InputError(f"{key} takes a list, written as [a,b]. {value} is for a sweep, with -m.")
         return f"{key}=[{value}]"
     return f"{key}={value}"
 

@@ -21,6 +21,7 @@ from skubench import ROOT
 from skubench.config.arguments import Arguments, is_for_hydra, key_of
 from skubench.config.groups import GROUPS
 from skubench.errors import InputError, unknown
+from skubench.measure.plan import benchmark_names, load_benchmark
 
 FOLDER = str(ROOT / "conf")
 MAX_JOBS = 10_000  # of one sweep
@@ -40,6 +41,8 @@ def plain_errors() -> Iterator[None]:
             f"Cannot read '{error.override}'. Write lists as [a,b], and quote text that has brackets, "
             f"spaces or accents twice: \"{key}='{value}'\"."
         ) from error
+    except RecursionError as error:
+        raise InputError("A setting is nested too deep. Give it a plain value or a flat list.") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         causes = [error, *filter(None, [error.__cause__])]
         lines = [line.strip() for cause in causes for line in str(cause).split("\n\n")[0].splitlines()]
@@ -84,6 +87,16 @@ def _choices(override: Override) -> int:
     return len(list(override.sweep_iterator())) if override.is_choice_sweep() else 1
 
 
+def _fitted_to_span(config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+    """A suite that is sent across nodes leaves out what keeps to one node and is part of the rest anyway."""
+    names = config["benchmarks"]
+    if "benchmarks" in map(key_of, overrides) or not isinstance(names, list):
+        return config
+    spanning = [name for name in names if name in benchmark_names() and config[name].get("span") == "job"]
+    included = [each for name in spanning for each in getattr(load_benchmark(name), "INCLUDES", ())]
+    return config | {"benchmarks": [name for name in names if name not in included]}
+
+
 def compose_jobs(arguments: Arguments) -> list[tuple[list[str], dict[str, Any]]]:
     """The overrides and the resolved config of each job."""
     with plain_errors(), hydra.initialize_config_dir(FOLDER, version_base="1.3"):
@@ -102,9 +115,10 @@ def compose_jobs(arguments: Arguments) -> list[tuple[list[str], dict[str, Any]]]
         composed = []
         for overrides in jobs:
             try:
-                composed.append((overrides, plain(hydra.compose("config", overrides))))
+                config = plain(hydra.compose("config", overrides))
             except HydraException:
                 base = plain(hydra.compose("config", list(filter(_selects_files, overrides))))
                 _check_keys([override for override in overrides if not _selects_files(override)], base)
                 raise
+            composed.append((overrides, _fitted_to_span(config, overrides)))
         return composed

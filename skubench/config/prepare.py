@@ -124,6 +124,8 @@ def check_config(config: dict[str, Any]) -> tuple[Settings, dict[str, Any], Refe
         if name not in benchmark_names():
             raise unknown("benchmark", name, benchmark_names())
     sections = {n: convert(config[n], load_benchmark(n).Config, f"{n}.") for n in benchmark_names()}
+    for name in () if spans_nodes(config) else settings.benchmarks:
+        _rounds(name, sections[name], None)
     for name, section in settings.models.items():
         parse_model(name, section, any_engine=True)  # each benchmark refuses what it cannot run
     reference = load_reference(Path(files.at_home(settings.reference))) if settings.reference else None
@@ -148,6 +150,20 @@ def idle_settings(keys: list[str], jobs: list[Settings]) -> list[str]:
     if "model" in keys and not set(running) & set(takers):
         sentences.append(f"model is for {', '.join(takers)}, and this run has none. Give benchmarks=llm.")
     return sentences
+
+
+def short_limits(jobs: list[Job]) -> list[str]:
+    """A sentence for each benchmark whose time limit will end it before its own duration has passed."""
+    sentences = (
+        f"timeout_s will end {task.name} after {task.time_limit_s:g} s, and {task.name}.duration_s is "
+        f"{duration_s:g}, so the run will be incomplete. Leave timeout_s out, or raise it."
+        for job in jobs
+        for task in job.tasks
+        if job.settings.timeout_s and not task.skipped
+        if isinstance(duration_s := getattr(task.config, "duration_s", None), int | float)
+        if duration_s >= task.time_limit_s
+    )
+    return list(dict.fromkeys(sentences))
 
 
 def prepare(config: dict[str, Any], command: list[str], system: System, span: Span | None = None) -> Job:

@@ -18,6 +18,7 @@ It may also have:
 - `Config.placement(case, machine)`, if a case is not to run on every selected device at once;
 - `Config.needs_triton(case, machine)`, if on a GPU a case is to be skipped where Triton cannot work;
 - `AcrossNodes` as a base of `Config`, if its ranks can be spread over the nodes of a job;
+- `INCLUDES`, the benchmarks whose tests it also makes, and which a suite leaves out when it spans nodes;
 - `Config.time_limit_s(machine)`, if the benchmark may need more than ten minutes;
 - `get_ready(config, cases, ctx)` and `Config.footprint(machine)`, if its worker can load its libraries and
   kernels ahead of its turn;

@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from skubench.measure.supervisor import INTERRUPTED
 from support import ROOT, saved, skubench
 from support.in_process import eventually
 from support.ranks import fault
@@ -71,12 +72,24 @@ def test_a_run_that_is_cut_short_keeps_its_figures_and_is_no_pass(tmp_path, endi
 @pytest.mark.parametrize("span", ["node", "job"])
 def test_under_torchrun_it_runs_on_every_node(tmp_path, span):
     words = ["burn_in.span=job"] * (span == "job")
-    codes, outputs = two_agents([1, 1], *SMALL, "burn_in.duration_s=1", *words, f"output_dir={tmp_path}")
+    codes, outputs = two_agents([1, 1], *SUITE, "burn_in.duration_s=1", *words, f"output_dir={tmp_path}")
     assert codes == [0, 0], outputs
     runs = [checks(json.loads(path.read_text())) for path in tmp_path.rglob("results.json")]
     assert [len({m["device"] for m in found}) for found in runs] == ([2] if span == "job" else [1, 1])
     across = {m["case"]["phase"] for found in runs for m in found if m["case"].get("nodes") == 2}
     assert across == ({"peer_copies", "all_reduce"} if span == "job" else set())
+
+
+def test_a_job_that_its_launcher_ends_blames_no_rank(tmp_path):
+    def end(agents):
+        eventually(
+            lambda: any(checks(json.loads(p.read_text())) for p in tmp_path.rglob("results.json")), 120
+        )
+        for agent in agents:
+            agent.terminate()
+
+    two_agents([1, 1], *SUITE, "burn_in.span=job", f"output_dir={tmp_path}", meanwhile=end)
+    assert [gap["reason"] for gap in saved(tmp_path)["gaps"]] == [INTERRUPTED]
 
 
 @pytest.mark.parametrize(

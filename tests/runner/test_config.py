@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from skubench.config import schema
 from skubench.config.arguments import parse_arguments
 from skubench.config.compose import compose_jobs
-from skubench.config.prepare import idle_settings, prepare
+from skubench.config.prepare import idle_settings, prepare, short_limits
 from skubench.errors import InputError
 from skubench.skus import choose_sku
 from skubench.system.description import Device, System
@@ -92,6 +92,7 @@ def test_a_path_stays_as_typed(name, tmp_path, monkeypatch):
         ("++stirct=true", "Did you mean 'strict'"),
         ("fast_accum=false", "gemm.fast_accum"),
         ("sku=nd_h100", "Did you mean 'nd_h100_v5'"),
+        ("sku=h200", "Others like it: dgx_h200, "),
         ("suite=fast", "quick"),
         ("model=llama3.1_8b", "llama3_1_8b"),
         ("benchmarks=[gem]", "Did you mean 'gemm'"),
@@ -225,6 +226,13 @@ def test_a_setting_is_idle_only_if_no_job_uses_it():
     assert idle_settings(["model"], [jobs("benchmarks=tp_gemm")[0].settings]) == []
 
 
+def test_a_time_limit_that_a_benchmark_must_outlast_is_named_before_the_run():
+    (sentence,) = short_limits(jobs("suite=burn_in", "burn_in.duration_s=4h", "timeout_s=1h"))
+    assert "end burn_in after 3600 s, and burn_in.duration_s is 14400" in sentence
+    assert short_limits(jobs("suite=burn_in", "burn_in.duration_s=4h", "timeout_s=5h")) == []
+    assert short_limits(jobs("suite=burn_in", "burn_in.duration_s=4h")) == []
+
+
 def test_a_run_warns_of_a_setting_that_it_does_not_use_and_of_a_wrong_device(tmp_path):
     done = skubench("sku=h100_sxm", "tp_gemm.tp=2", "gemm.init=normal", f"output_dir={tmp_path}")
     idle, *wrong = (line for line in done.stderr.splitlines() if line.startswith("warning: "))
@@ -270,3 +278,8 @@ def test_any_text_is_a_positive_size_or_a_clear_error(text):
 
 def test_binary_and_decimal_sizes():
     assert [parse_size(s) for s in ("8G", "8GiB", "8GB", "1.5k", "8 B")] == [2**33, 2**33, 8 * 10**9, 1536, 8]
+
+
+def test_hydras_own_help_is_shown():
+    done = skubench("--hydra-help")
+    assert done.returncode == 0 and "--multirun" in done.stdout, done.stderr

@@ -9,7 +9,7 @@ from skubench.cluster.submit import SLURM, launcher_defaults
 from skubench.config import schema
 from skubench.config.arguments import parse_arguments
 from skubench.config.compose import compose_jobs
-from skubench.config.prepare import prepare
+from skubench.config.prepare import check_config, prepare
 from skubench.errors import InputError
 from skubench.measure.plan import Span
 from skubench.results import load_results
@@ -36,6 +36,7 @@ def composed(*words):
         ["-m", "nccl.factor=range(2,200)", "nccl.rounds=range(1,200)"],
         ["nccl.factor=range(1,100000000)"],
         ["nccl.sizes=range(1,100000000)"],
+        ["gemm.dtype=" + "[" * 900 + "]" * 900],
     ],
 )
 def test_an_endless_sweep_is_refused(words):
@@ -91,3 +92,25 @@ def test_slurm_is_asked_for_the_benchmarks_own_limits(words, span):
     allowed = sum(task.time_limit_s for task in prepare(configs[0], [], system, span).tasks) / 60
     asked = dict(word.split("=") for word in launcher_defaults(arguments, SLURM, configs, Path("sweep")))
     assert 10 <= int(asked["hydra.launcher.timeout_min"]) - allowed < 11
+
+
+@pytest.mark.parametrize("suite", ["quick", "standard", "full"])
+def test_slurm_is_not_asked_for_the_hours_of_a_macs_benchmark(suite):
+    arguments, (config,) = composed("sku=nd_h100_v5", f"suite={suite}")
+
+    def minutes(names):
+        words = launcher_defaults(arguments, SLURM, [config | {"benchmarks": names}], Path("sweep"))
+        return int(dict(word.split("=") for word in words)["hydra.launcher.timeout_min"])
+
+    assert "ane" in config["benchmarks"]
+    assert minutes(config["benchmarks"]) - minutes([n for n in config["benchmarks"] if n != "ane"]) <= 10
+
+
+def test_a_span_that_no_job_could_meet_is_refused_before_it_is_queued():
+    with pytest.raises(InputError, match="keeps to one"):
+        check_config(composed("sku=nd_h100_v5", "benchmarks=gemm,nccl", "nccl.span=pairs")[1][0])
+
+
+def test_a_range_in_place_of_a_list_is_named():
+    with pytest.raises(InputError, match="devices takes a list"):
+        composed("devices=range(0,4)")

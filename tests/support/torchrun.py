@@ -8,7 +8,7 @@ import sys
 from support import ROOT
 
 
-def two_agents(processes, *arguments, env=None):
+def two_agents(processes, *arguments, env=None, meanwhile=lambda agents: None):
     """Each agent's exit code and output, with `processes[i]` processes on node i. NODE stands for i."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -28,6 +28,7 @@ def two_agents(processes, *arguments, env=None):
         for node, count in enumerate(processes)
     ]
     try:
+        meanwhile(agents)
         outputs = [agent.communicate(timeout=400)[0] for agent in agents]
     finally:
         for agent in agents:
