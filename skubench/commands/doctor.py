@@ -8,6 +8,7 @@ from skubench.commands._paths import one_run
 from skubench.errors import InputError
 from skubench.judge.diagnosis.checkup import check_up, shows_health, unmeasured
 from skubench.judge.verdict import exit_code
+from skubench.readers.checkup import is_checkup
 from skubench.results import now
 from skubench.skus import Sku, choose_sku, with_network
 from skubench.text import files
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
                 f"{args.file} holds the figures of {results.tool}, and nothing about health. "
                 "To judge them, use `compare`."
             )
+        if args.sku is None and is_checkup(args.file):  # it keeps the SKU that it was made with
+            sku = with_network(choose_sku(results.sku), args.network)
     checkup = check_up(results, sku, trial)
     if args.json:
         files.print_json(checkup)

@@ -12,6 +12,7 @@ from skubench.results import Results, is_log
 # Readings that differ from one minute to the next, and where a run was saved.
 _VOLATILE = (
     "devices.*.health.*",
+    "devices.*.health_before.*",
     "host.shm_free_bytes",
     "host.xids",
     "driver.hidden",
@@ -50,7 +51,8 @@ def _sections(results: Results) -> dict[str, dict[str, Any]]:
 
 
 def _is_volatile(key: str) -> bool:
-    return not key.endswith(_LASTING) and any(fnmatch.fnmatchcase(key, pattern) for pattern in _VOLATILE)
+    lasting = key.endswith(_LASTING) and ".health_before." not in key  # the later reading has it too
+    return not lasting and any(fnmatch.fnmatchcase(key, pattern) for pattern in _VOLATILE)
 
 
 def _alike(key: str, old: Any, new: Any) -> bool:

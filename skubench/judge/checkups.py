@@ -20,19 +20,7 @@ from skubench.system.description import System
 from skubench.text import files
 
 CHECKUP_FILE = "doctor.json"  # the one name that is looked for within a run's folder
-_HEAD_BYTES = 2**16
-_MARK = re.compile(r'"(?:not_)?checked"\s*:\s*\[|\A\s*\{\s*"verdict"\s*:\s*"\w+",\s*"findings"')
 _NO_HOST = ("doctor", "checkup", "health")
-
-
-def is_checkup(path: Path) -> bool:
-    """Whether `doctor --json` wrote it, even if it is cut off."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError:
-        return False
-    return bool(_MARK.search(head.decode(files.encoding_of(head), errors="replace")))
 
 
 def named_alike(checkups: Sequence[Path], others: Iterable[Path]) -> list[Path]:

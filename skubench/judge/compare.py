@@ -26,6 +26,8 @@ from skubench.system.description import vendor_of
 __all__ = ["MAX_LOOKUPS", "NOT_JUDGED", "ROUNDING", "Subject", "devices_of", "status_of", "subject_of"]
 __all__ += ["judge", "judge_saved", "judge_with_figures", "reference_of", "sku_of"]
 
+_NO_REFERENCE = "No stored reference applies to these figures. `record` makes one from runs that you trust."
+
 
 def judge(results: Results, sku: Sku, reference: Reference | None = None) -> Verdict:
     """Judge a run, or another tool's log. A `reference` replaces the SKU's stored ones."""
@@ -58,9 +60,10 @@ def judge_with_figures(
         statuses.add("pass")
     word = word_for(statuses, incomplete=bool(lacking))
     said = skipped | lacking
-    reasons = [*said.values(), *_basis(results, sku, reference, rows), *_uncatalogued(results, rows)]
-    reasons += [TOO_LITTLE] * bool(of_health and word == "unjudged")
-    reasons += _unknown_network(results, sku, figures)
+    ports = _unknown_network(results, sku, figures)
+    basis = [text for text in _basis(results, sku, reference, rows) if not (ports and text == _NO_REFERENCE)]
+    reasons = [*said.values(), *basis, *_uncatalogued(results, rows)]
+    reasons += [TOO_LITTLE] * bool(of_health and word == "unjudged") + ports
     if reference:
         reasons += unused_entries(index, figures)
         if word == "pass" and not any(row.basis in ("recorded", "published") for row in rows):
@@ -114,7 +117,7 @@ def _basis(results: Results, sku: Sku, reference: Reference | None, rows: list[R
         ]
     if not expected and (known := _detected(results)) != "generic":
         return [f"{sku.name} has no references. Give --sku {known} to judge this device by the stored ones."]
-    return ["No stored reference applies to these figures. `record` makes one from runs that you trust."]
+    return [_NO_REFERENCE]
 
 
 def _unknown_network(results: Results, sku: Sku, figures: list[Judged]) -> list[str]:
@@ -123,9 +126,7 @@ def _unknown_network(results: Results, sku: Sku, figures: list[Judged]) -> list[
     )
     if not waiting or fabric_of(results, sku).ports:
         return []
-    return [
-        "The network's ports are not known. To have it judged, give them, as in `compare --network 8x400`."
-    ]
+    return ["The network's ports are not known. Give them to `compare` or `fleet`, as in `--network 8x400`."]
 
 
 def _uncatalogued(results: Results, rows: list[Row]) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from skubench.errors import InputError
-from skubench.judge.checkups import CHECKUP_FILE, is_checkup, named_alike, read_checkups
+from skubench.judge.checkups import CHECKUP_FILE, named_alike, read_checkups
 from skubench.judge.diagnosis.facts import some
 from skubench.judge.fleet_logs import SLOW_FABRIC, add_to, judge_logs
 from skubench.judge.history import add_trends
@@ -21,6 +21,7 @@ from skubench.judge.roster import Roster
 from skubench.judge.spread import Distribution, describe_spread
 from skubench.judge.stated import Stated
 from skubench.judge.verdict import Finding, Word, worst
+from skubench.readers.checkup import holds_checkups
 from skubench.readers.folders import files_beside, read_logs
 from skubench.references import Reference, device_key
 from skubench.results import RESULTS_FILE, start_of
@@ -198,7 +199,7 @@ def judge_fleet(
         path: name for path, name in files_beside(paths, folders).items() if path.name not in _OWN_FILES
     }
     inside = [path for folder in sorted(folders) if (path := folder / CHECKUP_FILE).is_file()]
-    checkups = dict.fromkeys([*filter(is_checkup, beside), *inside])
+    checkups = dict.fromkeys([*filter(holds_checkups, beside), *inside])
     logs, others = read_logs(
         {p: name for p, name in beside.items() if p not in checkups}, sorted(roster.hosts)
     )

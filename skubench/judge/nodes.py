@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skubench.errors import InputError
 from skubench.judge.compare import judge_with_figures, sku_of
@@ -25,7 +26,7 @@ from skubench.judge.stated import Stated
 from skubench.judge.verdict import Finding, Owner, Row, Severity, Word
 from skubench.readers.skim import skim_results
 from skubench.references import Reference, load_reference
-from skubench.results import RESULTS_FILE, Case, Results
+from skubench.results import RESULTS_FILE, Case, Results, device_ids
 from skubench.skus import Sku
 from skubench.system.description import System
 from skubench.text.labels import describe_case, format_figure, plural
@@ -35,6 +36,8 @@ STEPS_FILE, STEPS_FOLDER = "steps.json", "steps"  # in the folder of a cluster's
 _POOL_FROM = 64  # runs; below that, starting processes costs more than it saves
 _MAX_PROCESSES = 8
 _REMEASURE = "Run this node again alone. If the figure stays, send its `bundle` to the provider."
+
+Causes = dict[tuple[str, str], Finding]  # of slow figures, by benchmark and device
 
 
 class Trend(Struct, kw_only=True):
@@ -92,6 +95,7 @@ class Digest:
     passed: bytes = b""  # whether each cannot fail: it met its reference, or other tenants can lower it
     names: list[str] = field(default_factory=list)  # what a list of hosts may call it; Slurm's name first
     fingerprint: bytes = b""  # equal for copies of one run
+    causes: Causes = field(default_factory=dict)
     earlier: list["Digest"] = field(default_factory=list)  # if it is the newest run of its node
 
 
@@ -128,7 +132,7 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 _reference = functools.lru_cache(maxsize=4)(load_reference)
 
 
-def off_reference(rows: Sequence[Row]) -> Iterator[Finding]:
+def off_reference(rows: Sequence[Row], causes: Causes | None = None) -> Iterator[Finding]:
     """One finding for each benchmark and device with figures below their references, or beyond belief."""
     groups: dict[tuple[str, str, bool], list[Row]] = defaultdict(list)
     for row in rows:
@@ -136,9 +140,10 @@ def off_reference(rows: Sequence[Row]) -> Iterator[Finding]:
             groups[row.benchmark, row.device, row.status == "suspect"].append(row)
     for (benchmark, device, suspect), group in groups.items():
         row = min(group, key=lambda row: (row.status != "fail", row.ratio or 0))
-        held = f"{row.ratio or 0:.1%} of the reference's {format_figure(row.metric, row.reference)}"
+        bar = "floor" if row.basis == "floor" else "reference"
+        held = f"{row.ratio or 0:.1%} of the {bar}'s {format_figure(row.metric, row.reference)}"
         others = f" ({plural(len(group), 'figure')} in all)" if len(group) > 1 else ""
-        yield Finding(
+        found = Finding(
             code="beyond_peak" if suspect else "below_reference",
             severity="warn" if row.status == "warn" else "fail",
             device=device,
@@ -147,6 +152,27 @@ def off_reference(rows: Sequence[Row]) -> Iterator[Finding]:
             owner="unknown",
             action=_REMEASURE,
         )
+        yield as_symptom(found, causes.get((benchmark, device)) if causes and not suspect else None)
+
+
+def _causes(rows: Sequence[Row], findings: Sequence[Finding]) -> Causes:
+    """The finding, if there is one, that explains all the slow figures of a benchmark on a device."""
+    slow: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.reason == "below_reference":
+            slow[row.benchmark, row.device].append(row)
+    roots = [each for each in findings if each.severity != "info" and not each.cause and not each.node]
+    return {
+        (benchmark, device): root
+        for (benchmark, device), own in slow.items()
+        for root in reversed(roots)  # the gravest comes first, and so wins
+        if root.device in (None, *device_ids(device)) and all(root.code in row.findings for row in own)
+    }
+
+
+def as_symptom(found: Finding, cause: Finding | None) -> Finding:
+    """With a cause, a finding is listed under it, and has its owner and its next step."""
+    return replace(found, cause=cause.code, owner=cause.owner, action=cause.action) if cause else found
 
 
 @functools.lru_cache(maxsize=4)
@@ -189,7 +215,8 @@ def digest_of(results: Results, path: Path, sku: Sku | None, reference: Referenc
         reference = _reference(Path(saved))
     verdict, figures = judge_with_figures(results, sku or sku_of(results), reference)
     system = results.system
-    findings = [*verdict.findings, *off_reference(verdict.rows)]
+    causes = _causes(verdict.rows, verdict.findings)
+    findings = [*verdict.findings, *off_reference(verdict.rows, causes)]
     if verdict.verdict == "incomplete":
         findings.append(finding("node_incomplete", "warn", " ".join(verdict.reasons), "Run this node again."))
     elif verdict.verdict == "warn" and all(each.severity == "info" for each in findings):
@@ -216,6 +243,7 @@ def digest_of(results: Results, path: Path, sku: Sku | None, reference: Referenc
         ),
         names=[path.parent.name, node.hostname],
         fingerprint=_fingerprint(results, node.hostname),
+        causes=causes,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skubench.judge import policy
-from skubench.judge.nodes import Column, Digest, finding
+from skubench.judge.nodes import Causes, Column, Digest, as_symptom, finding
 from skubench.judge.verdict import Finding, Severity
 from skubench.results import case_key
 from skubench.system.ids import platform_of
@@ -126,7 +126,7 @@ def compare_with_median(nodes: Sequence[Digest]) -> None:
             _Low(figures[i], own[i], medians[i], ratio[i], met[i], fastest[i])
             for i in np.flatnonzero(ratio < limits)
         ]
-        digest.node.findings += _below_median(low, sizes)
+        digest.node.findings += _below_median(low, sizes, digest.causes)
         if lacking := [figures[i] for i in np.flatnonzero(lacks & (2 * counts > len(nodes)))]:
             digest.node.findings.append(_lacking(lacking))
 
@@ -155,7 +155,7 @@ def _severity(low: list[_Low], compared: int) -> tuple[Severity, _Low]:
     return "warn" if policy.by_chance(len(failed), points) else "fail", shown
 
 
-def _below_median(low: list[_Low], sizes: Counter[tuple[str, str]]) -> Iterator[Finding]:
+def _below_median(low: list[_Low], sizes: Counter[tuple[str, str]], causes: Causes) -> Iterator[Finding]:
     groups = defaultdict(list)
     for each in low:
         groups[each.figure.benchmark, each.figure.device].append(each)
@@ -165,7 +165,7 @@ def _below_median(low: list[_Low], sizes: Counter[tuple[str, str]]) -> Iterator[
         if fastest:
             whose = f"the {fastest} fastest nodes' median of" if fastest > 1 else "the fastest node's"
         others = f" ({plural(len(group), 'figure')} in all)" if len(group) > 1 else ""
-        yield Finding(
+        found = Finding(
             code="below_median",
             severity=severity,
             device=device,
@@ -174,6 +174,7 @@ def _below_median(low: list[_Low], sizes: Counter[tuple[str, str]]) -> Iterator[
             owner="unknown",
             action="Run `diff` on a healthy node's run and this one's, to see what else differs.",
         )
+        yield as_symptom(found, causes.get((benchmark, device)))
 
 
 def _lacking(figures: list[Column]) -> Finding:

@@ -1,5 +1,6 @@
 """The verdict of each part of a machine, so that a pass never silently covers a part that nothing judged."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container
 from typing import Literal, get_args
@@ -61,9 +62,9 @@ def _standing_for(figures: list[tuple[int, Judged]]) -> int | None:
 
 
 def _prominence(each: Judged) -> tuple[float, float]:
-    """A collective has no peak, and its largest message says the most."""
-    size = each.row.case.get("bytes", 0)
-    return each.row.peak_share or 0, 0 if isinstance(size, str) else size
+    """Without a peak, the largest message or the largest product says the most."""
+    sizes = (each.row.case.get(key, 1) for key in ("bytes", "m", "n", "k"))
+    return each.row.peak_share or 0, math.prod(size for size in sizes if not isinstance(size, str))
 
 
 def _speed(each: Judged) -> tuple[float, float]:
@@ -104,9 +105,10 @@ def judge_parts(
         incomplete = any(name in unfinished for name in {row.benchmark for row in rows})
         codes = list(dict.fromkeys(finding.code for finding in findings))
         status = word_for(statuses, incomplete=incomplete)
-        if part == "gpu_links" and status == "unjudged" and part not in present and _has_no_peer(results):
-            continue  # a lone GPU's copies to itself cross no link
-        verdicts.append(
-            PartVerdict(part=part, status=status, row=_standing_for(by_part[part]), findings=codes)
-        )
+        row = _standing_for(by_part[part])
+        if part == "gpu_links" and status in ("unjudged", "incomplete") and _has_no_peer(results):
+            row = None  # a lone GPU's copies to itself cross no link
+            if status == "unjudged" and part not in present:
+                continue
+        verdicts.append(PartVerdict(part=part, status=status, row=row, findings=codes))
     return verdicts

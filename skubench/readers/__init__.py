@@ -4,6 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
+from skubench.readers.checkup import is_checkup, load_checkup
 from skubench.results import Results, load_results
 
 
@@ -17,9 +18,11 @@ def _saved_by_us(path: Path) -> bool:
 
 
 def load(path: Path) -> Results:
-    """Open a run's folder, its results.json, or the output of another tool."""
+    """Open a run's folder, its results.json, a saved `doctor --json`, or the output of another tool."""
     if path.is_dir() or _saved_by_us(path):
         return load_results(path)
+    if is_checkup(path):
+        return load_checkup(path)
     from skubench.readers.recognise import load_file  # the readers' patterns take long to compile
 
     return load_file(path)

@@ -27,7 +27,8 @@ from skubench.readers.run import CUT_SHORT, Run, TextReader, merge
 from skubench.results import Results, load_results
 
 FORMATS = (
-    "a skubench run, nccl-tests (text or JSON), NCCL's INFO log, nvbandwidth (text or JSON), "
+    "a skubench run, `doctor --json`, nccl-tests (text or JSON), NCCL's INFO log, "
+    "nvbandwidth (text or JSON), "
     "BabelStream (text or CSV), perftest, ibstat, fio (text or JSON), SuperBench's summaries, "
     "vLLM's w8a8 tables, anemll-bench (text or JSON), gpu-burn, bandwidthTest, "
     "p2pBandwidthLatencyTest, `dcgmi diag` (text or JSON), kernel logs, and nvidia-smi (its table, `-q`, "

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from skubench.judge.diagnosis.checkup import Checkup
 from skubench.judge.diagnosis.facts import gigabytes
 from skubench.report.model import Table, number_column, text_column
+from skubench.report.summary import problems_of
 from skubench.report.terminal import Screen, print_findings
 from skubench.system.description import Device, Health, Host, System
 from skubench.system.ids import platform_of
@@ -121,4 +122,8 @@ def print_checkup(system: System, checkup: Checkup) -> None:
     for title, topics in (("Checked:", checkup.checked), ("Not checked:", checkup.not_checked)):
         if topics:
             screen.line((title, "bold"), (f"{', '.join(topics)}.", ""))
-    screen.verdict(checkup.verdict, " ".join([_MEANINGS.get(checkup.verdict, ""), *checkup.reasons]).strip())
+    meaning = _MEANINGS.get(checkup.verdict, "")
+    deciding = (each for each in problems_of(checkup.findings) if each.severity == checkup.verdict)
+    if named := dict.fromkeys(each.title for each in deciding):
+        meaning = f"{meaning.removesuffix('.')}: {', '.join(named)}."
+    screen.verdict(checkup.verdict, " ".join([meaning, *checkup.reasons]).strip())

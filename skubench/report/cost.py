@@ -10,11 +10,15 @@ from skubench.report.points import DataPoint, common_settings, group_by_case, gr
 from skubench.report.tables import key_columns
 from skubench.results import Case, CaseKey, Results, case_key, device_ids
 from skubench.text import labels
+from skubench.traits.format1 import reads_high
 
 TOKENS, PFLOP = "cost_per_million_tokens", "cost_per_pflop"
 TITLES = {TOKENS: "cost per million tokens", PFLOP: "cost per PFLOP"}
 UNITS = "Tokens are output tokens, and a PFLOP is 10^15 operations."
-NOTHING = "Nothing to price: run llm for the cost per million tokens, or gemm for the cost per PFLOP."
+NOTHING = (
+    "Nothing to price: run llm for the cost per million tokens, or gemm for the cost per PFLOP, with no less "
+    "than the usual load."
+)
 
 _RATES = {TOKENS: "output_tokens_per_s", PFLOP: "tflops"}
 _AMOUNTS = {TOKENS: 1e6, PFLOP: 1e3}  # in the unit of the rate, times a second
@@ -39,13 +43,24 @@ def devices_bought(results: Results) -> int:
     return max(1, len(results.system.devices))
 
 
+def hidden_devices(results: Results) -> str:
+    """A caution if the price is shared among fewer GPUs than the machine has. Else empty."""
+    driver, seen = results.system.driver, devices_bought(results)
+    if not driver or not driver.hidden or driver.visible_devices is None:
+        return ""
+    return (
+        f"CUDA_VISIBLE_DEVICES left this run {seen} of the machine's {seen + len(driver.hidden)} GPUs, so "
+        "the costs are right only if the price is that of this share."
+    )
+
+
 def recipe_of(case: Case) -> CaseKey:
     """What matrix products of different sizes have in common."""
     return case_key(without(case, [*"mnk", "duration_s"]))
 
 
 def _priced(points: Sequence[DataPoint], hourly: float, metric: str) -> Iterator[Cost]:
-    """The cost of each case, at `hourly` for a device. A wrong or impossible figure sets no price."""
+    """Each case's cost, at `hourly` for a device. A wrong, impossible or flattered figure sets no price."""
     usable = [
         point
         for point in points
@@ -53,6 +68,7 @@ def _priced(points: Sequence[DataPoint], hourly: float, metric: str) -> Iterator
         and is_believable(point.headline)
         and not point.wrong
         and not point.case.get("share_gpu")
+        and not any(map(reads_high, point.measurements))
     ]
     for siblings in group_by_case(usable):
         devices = sum(len(device_ids(point.device)) for point in siblings)
@@ -107,4 +123,6 @@ def cost_sections(results: Results, points: Mapping[str, Sequence[DataPoint]]) -
     bought = labels.plural(devices_bought(results), "device")
     note = f"In the price's currency, at full load; the price buys {bought}. {UNITS}" if costs else NOTHING
     section.notes.append(Cell(note, "muted"))
+    if costs and (caution := hidden_devices(results)):
+        section.notes.append(Cell(caution, "warn"))
     return [section]

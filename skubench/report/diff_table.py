@@ -82,7 +82,8 @@ def _regions(rows: list[DiffRow]) -> list[list[DiffRow]]:
 
 
 def _describe(region: list[DiffRow], shared: list[str]) -> str:
-    first, last = without(region[0].case, shared), region[-1].case
+    plain = region[0].case.get("peer") in ("host", region[0].device)  # the test's name says so
+    first, last = without(region[0].case, [*shared, *["peer"] * plain]), region[-1].case
     ranges = {
         key: value
         if last[key] == value
@@ -98,7 +99,14 @@ def _typical(region: list[DiffRow]) -> DiffRow:
     return next(row for row in region if (row.ratio or 0) == middle)
 
 
+def _is_idle(row: DiffRow) -> bool:
+    """A lone GPU's copies to itself cross no link, so they are listed only if they moved."""
+    to_itself = row.case.get("peer") == row.device and "to_device" in str(row.case.get("test"))
+    return to_itself and _word(row) == "same"
+
+
 def _section(name: str, rows: list[DiffRow]) -> Section:
+    rows = [row for row in rows if not _is_idle(row)] or rows
     shared = common_settings([row.case for row in rows])
     regions = _regions(_headlines(rows))
     order = list(_TONES)

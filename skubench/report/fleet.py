@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from skubench.judge.diagnosis.facts import some
 from skubench.judge.fleet import DRIFTS, Fleet, StepVerdict
 from skubench.judge.nodes import Node
@@ -14,19 +16,45 @@ from skubench.report import summary
 from skubench.report.gpu_map import gpu_map, histograms
 from skubench.report.model import Cell, Column, Table, number_column, text_column, tone_of
 from skubench.report.page import render
+from skubench.report.points import grouped
 from skubench.report.rails import rail_map
 from skubench.report.terminal import Screen
 from skubench.report.trends import trend_table
 from skubench.text import files, labels
+from skubench.text.hostlist import fold_hosts
 
 PAGE_FILE, EXCLUDE_FILE, JSON_FILE = "fleet.html", "exclude.txt", "fleet.json"
 _MAX_LINES = 32  # in the terminal's table; the page lists every node
 _MAX_EXPLAINED = 8  # nodes whose findings the terminal shows
+_MAX_APART = 3  # nodes without a run that each get a line
 _MAX_PROBLEMS = 6  # for each of those nodes
 
 
 def problems(node: Node | StepVerdict) -> list[summary.Problem]:
-    return summary.problems_of([finding for finding in node.findings if finding.severity != "info"])
+    """Under a known cause, figures that are below their reference are not listed again for the median."""
+    grave = [finding for finding in node.findings if finding.severity != "info"]
+    said = {(each.cause, each.device, each.severity) for each in grave if each.code == "below_reference"}
+    again = (each for each in grave if each.code == "below_median" and each.cause)
+    repeats = [each for each in again if (each.cause, each.device, each.severity) in said]
+    return summary.problems_of([each for each in grave if each not in repeats])
+
+
+def _together(nodes: Sequence[Node]) -> list[Node]:
+    """Many nodes without a run, of which there is only the same to say, become one entry."""
+    entries = []
+    kinds = grouped(nodes, lambda n: (n.path, n.hostname) if n.path else (n.verdict, repr(n.findings)))
+    for alike in kinds.values():
+        if len(alike) > _MAX_APART:
+            alike = [replace(alike[0], hostname=fold_hosts(node.hostname for node in alike))]
+        entries += alike
+    return entries
+
+
+def _of_median(node: Node) -> float | None:
+    """Some figures scatter widely among healthy nodes, so those count only if they are out of line."""
+    if node.gpus and all(each.code != "below_median" or each.severity == "info" for each in node.findings):
+        return min(gpu.share for gpu in node.gpus.values())
+    return node.lowest_of_median
 
 
 def _node_table(nodes: Sequence[Node]) -> Table:
@@ -38,7 +66,7 @@ def _node_table(nodes: Sequence[Node]) -> Table:
             text_column("node", [node.hostname for node in nodes]),
             Column("verdict", verdicts, numeric=False),
             number_column("lowest of reference", ratios),
-            number_column("lowest of median", [labels.format_share(n.lowest_of_median, 1) for n in nodes]),
+            number_column("lowest of median", [labels.format_share(_of_median(n), 1) for n in nodes]),
             text_column("findings", codes, "remark"),
         ]
     )
@@ -51,6 +79,8 @@ def _who(step: StepVerdict) -> str:
 
 def step_table(steps: Sequence[StepVerdict]) -> Table:
     ratios = [labels.format_percent(step.lowest_ratio, step.verdict) for step in steps]
+    reasons = [(step, why) for step in steps for why in step.reasons[:3]]
+    said = grouped(reasons, lambda pair: (pair[1], pair[0].verdict))
     return Table(
         [
             text_column("step", [step.name for step in steps]),
@@ -59,7 +89,10 @@ def step_table(steps: Sequence[StepVerdict]) -> Table:
             number_column("lowest of reference", ratios),
             text_column("remarks", [_who(step) for step in steps], "remark"),
         ],
-        notes=[Cell(f"{s.name}: {reason}", tone_of(s.verdict)) for s in steps for reason in s.reasons[:3]],
+        notes=[
+            Cell(f"{', '.join(step.name for step, _ in alike)}: {why}", tone_of(word))
+            for (why, word), alike in said.items()
+        ],
     )
 
 
@@ -102,7 +135,7 @@ def fleet_page(fleet: Fleet) -> bytes:
         "fleet.html",
         fleet=fleet,
         headline=headline(fleet),
-        troubled=[(node, problems(node)) for node in troubled_nodes(fleet)],
+        troubled=[(node, problems(node)) for node in _together(troubled_nodes(fleet))],
         nodes=_node_table(fleet.nodes),
         versions=_version_table(fleet.nodes),
         trends=trend_table(fleet.nodes),
@@ -119,7 +152,7 @@ def exclude_list(fleet: Fleet) -> bytes:
 
 
 def print_fleet(fleet: Fleet) -> None:
-    screen, troubled = Screen(), troubled_nodes(fleet)
+    screen, troubled = Screen(), _together(troubled_nodes(fleet))
     listed = troubled[:_MAX_LINES]
     rails = rail_map(fleet.rails).table(_MAX_LINES)
     trends = trend_table(fleet.nodes, _MAX_EXPLAINED)
@@ -133,7 +166,7 @@ def print_fleet(fleet: Fleet) -> None:
         for problem in problems(each)[:_MAX_PROBLEMS]:
             screen.notes([Cell(f"{problem.title}: {problem.evidence[0]}", tone_of(problem.severity))])
         screen.console.print()
-    more = [f"{PAGE_FILE} has the other {len(troubled) - _MAX_EXPLAINED:,} nodes that need a look."]
+    more = [f"{PAGE_FILE} has the other nodes that need a look."]
     screen.notes([Cell(note, "muted") for note in more * (len(troubled) > _MAX_EXPLAINED) + fleet.notes])
     screen.verdict(fleet.verdict, headline(fleet))
 

@@ -37,7 +37,7 @@ def _tile(node: Node, gpu: str) -> Tile:
     depth = round(_PALE + (_DEEP - _PALE) * max(loss, 0.4 * bool(worst)))
     text = labels.format_share(own.share) if own else "-"
     if worst:  # colour alone is lost on paper
-        return Tile(f"{text} {worst.severity}", worst.code, tone_of(worst.severity), depth)
+        return Tile(f"{text} {worst.severity}", worst.cause or worst.code, tone_of(worst.severity), depth)
     if own and own.share < USUAL.warn:
         return Tile(text, own.benchmark, "muted", depth)
     return Tile(text, "", "pass" if own else "muted", depth)

@@ -141,6 +141,16 @@ def part_lines(results: Results, verdict: Verdict) -> list[PartLine]:
     return [_line(part, results, verdict) for part in parts]
 
 
+def shortened(lines: Sequence[PartLine]) -> tuple[list[PartLine], list[str]]:
+    """If a run left most parts alone, one sentence names those in place of a line for each."""
+    idle = [line for line in lines if line.status == "unjudged" and not line.measured]
+    if 2 * len(idle) <= len(lines) or len(idle) == 1:
+        return list(lines), []
+    return [line for line in lines if line not in idle], [
+        f"Not measured in this run: {', '.join(line.name for line in idle)}."
+    ]
+
+
 def part_table(lines: Sequence[PartLine]) -> Table:
     return Table(
         [

@@ -186,12 +186,9 @@ def reasons(results: Results, verdict: Verdict, *, brief: bool = False, codes: b
         parts.append(f"Skipped: {', '.join(verdict.skipped)}")
     if suspect := [row for row in verdict.rows if row.status == "suspect"]:
         parts.append(f"{labels.plural(len(suspect), 'figure')} above the physical peak")
-    if judged := _against_references(verdict):
-        if brief:
-            judged, parts = [], _slow_parts(verdict) + parts
-    elif verdict.verdict != "pass" and (measured := sum(r.status == "no_reference" for r in verdict.rows)):
-        listed = only_ports(results, verdict.rows)
-        judged = [] if listed else [f"{labels.plural(measured, 'figure')} measured, none with a reference"]
+    judged = _against_references(verdict)
+    if judged and brief:
+        judged, parts = [], _slow_parts(verdict) + parts
     if verdict.verdict == "incomplete" and not unfinished and verdict.reasons:
         parts.append(verdict.reasons[0].split(". ")[0].removesuffix("."))
     unjudged = [words.name_part(each.part) for each in verdict.parts if each.status == "unjudged"]
@@ -235,7 +232,8 @@ def blame(verdict: Verdict) -> set[Owner]:
 
 def headline(results: Results, verdict: Verdict) -> str:
     """What the verdict means for this machine."""
-    who = (labels.describe_hosts(results.system.hostname) or "This machine") + _coverage(results)
+    hosts = labels.describe_hosts(results.system.hostname) or "This machine"
+    who = "The group of " * ("," in results.system.hostname) + hosts + _coverage(results)
     if _only_suspect(verdict):
         return f"{who} cannot be cleared, since it gave figures that cannot be true"
     if verdict.verdict == "unjudged" and only_ports(results, verdict.rows):

@@ -70,7 +70,8 @@ def sweep_page(jobs: Sequence[Job], folders: Sequence[str]) -> bytes:
                     *summary.tally(verdict),
                     *(f"{text}." for text in summary.reasons(results, verdict, brief=True)),
                 ]
-            ),
+            )
+            or f"{summary.headline(results, verdict)}.",
         }
         for (label, results, verdict), folder in zip(jobs, folders, strict=True)
     ]

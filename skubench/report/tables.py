@@ -1,8 +1,12 @@
 """The table that suits any benchmark: a line for each case, with its reference and status."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from skubench.judge.policy import USUAL
 from skubench.judge.verdict import Row
 from skubench.report.model import Cell, Column, Role, Table, number_column, text_column, tone_of
 from skubench.report.points import (
@@ -26,6 +30,7 @@ from skubench.text import labels
 Line = list[DataPoint]  # the points of one case on several devices that share a line, the slowest first
 
 MAX_LINES = 40
+_DERIVATION = re.compile(", derived from [^;]*")
 _ENDS = {"zero": ("most", "fewest"), "none": ("lowest", "highest")}  # of figures that are no speeds
 
 
@@ -111,9 +116,20 @@ def remarks_of(row: Row) -> list[str]:
     return [remark for remark in remarks if remark]
 
 
+def _shortened(point: DataPoint) -> Row:
+    """The headline, less the limits and the derivation of a floor where nobody would ask for them."""
+    row, source = point.headline, point.sources[point.headline.metric]
+    if row.reason != "meets_reference" or in_trouble(row) or not isinstance(source, Measurement):
+        return row
+    short = replace(row, source=_DERIVATION.sub("", row.source) if row.basis == "floor" else row.source)
+    if (row.ratio or 0) >= USUAL.warn:
+        short.note = source.note if source.note.removesuffix(".") in row.note else ""
+    return short
+
+
 def _remarks_of_point(point: DataPoint) -> list[str]:
     """The headline's remarks, and those of other metrics that are judged, each under its metric's name."""
-    remarks = remarks_of(point.headline)
+    remarks = remarks_of(_shortened(point))
     first = next(iter(point.sources.values()))  # a benchmark's note on the whole case comes with this one
     if (
         first.metric != point.headline.metric

@@ -108,8 +108,9 @@ def print_verdict(results: Results, verdict: Verdict) -> None:
         screen.section(section)
     _print_problems(screen, overview.asides(verdict))
     screen.line(("Summary ·" if sections else "", "bold cyan"), (title, "bold"))
-    screen.table(overview.part_table(overview.part_lines(results, verdict)))
-    screen.notes([Cell(text, "muted") for text in summary.tally(verdict)])
+    lines, idle = overview.shortened(overview.part_lines(results, verdict))
+    screen.table(overview.part_table(lines))
+    screen.notes([Cell(text, "muted") for text in idle + summary.tally(verdict)])
     screen.console.print()
     _print_problems(screen, overview.causes(results, verdict))
     for remark in skips.remarks(results, verdict, sections):
@@ -131,5 +132,6 @@ def print_sweep(jobs: Sequence[Job]) -> None:
     screen.console.print()
     print_findings([finding for _, _, verdict in jobs for finding in verdict.findings])
     for label, results, verdict in jobs:
-        screen.verdict(verdict.verdict, f"{label}: {'. '.join(summary.reasons(results, verdict))}.")
+        grounds = summary.reasons(results, verdict) or [summary.headline(results, verdict)]
+        screen.verdict(verdict.verdict, f"{label}: {'. '.join(grounds)}.")
     screen.verdict(worst(verdict.verdict for _, _, verdict in jobs), "the worst verdict of this sweep.")

@@ -17,6 +17,10 @@ def _bars(shares: Sequence[float]) -> str:
     return "".join(_BARS[-1 - round((top - share) / step)] for share in shares)
 
 
+def _change(shares: Sequence[float]) -> str:
+    return f"{round(shares[-1], 3) - 1:+.1%}"  # rounded first, so that none reads -0.0%
+
+
 def _tone(node: Node) -> Tone:
     return "warn" if any(finding.code == "steady_decline" for finding in node.findings) else ""
 
@@ -31,7 +35,10 @@ def trend_table(nodes: Sequence[Node], most: int | None = None) -> Table:
             number_column("runs", [f"{len(trend.shares):,}" for _, trend in shown]),
             text_column("since", [trend.started[0][:10] for _, trend in shown], "main"),
             Column("trend", [Cell(_bars(trend.shares), _tone(node)) for node, trend in shown], numeric=False),
-            Column("change", [Cell(f"{trend.shares[-1] - 1:+.1%}", _tone(node)) for node, trend in shown]),
+            Column(
+                "change",
+                [Cell(_change(trend.shares), _tone(node)) for node, trend in shown],
+            ),
             text_column("in", [trend.subject for _, trend in shown], "main"),
         ],
         notes=[Cell(f"These are {len(shown)} of the {len(having):,} nodes with several runs.", "muted")]

@@ -22,6 +22,7 @@ NoticeKind = Literal[
     "test_warned",
     "software_failed",
     "setup_failed",
+    "no_kernel",  # `doctor` could not build or run its own
     "untested",
     "left_out",
 ]

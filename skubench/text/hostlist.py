@@ -6,6 +6,7 @@ The libraries for this, python-hostlist and ClusterShell, are under the GPL and 
 import itertools
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from skubench.errors import InputError
@@ -47,6 +48,21 @@ def expand_hosts(text: str) -> list[str]:
                 raise _refusal(item)
             hosts.append(host)
     return list(dict.fromkeys(hosts))
+
+
+def fold_hosts(hosts: Iterable[str]) -> str:
+    """The reverse of `expand_hosts`, for the last number of each name."""
+    numbers: dict[tuple[str, int, str], list[int]] = {}
+    for host in sorted(set(hosts), key=natural):
+        match = re.fullmatch(r"(.*?)([0-9]{1,9})([^0-9]*)", host)
+        key = (match[1], len(match[2]), match[3]) if match else (host, 0, "")
+        numbers.setdefault(key, []).append(int(match[2]) if match else 0)
+    items = []
+    for (start, width, end), own in numbers.items():
+        runs = ([n for _, n in run] for _, run in itertools.groupby(enumerate(own), lambda p: p[1] - p[0]))
+        ranges = ",".join("-".join(f"{n:0{width}}" for n in sorted({run[0], run[-1]})) for run in runs)
+        items.append(start + (f"[{ranges}]" if len(own) > 1 else ranges * bool(width)) + end)
+    return ",".join(items)
 
 
 def natural(text: str) -> list[Any]:

@@ -204,7 +204,8 @@ def test_changes_leave_out_what_always_differs():
         made.system.versions = {"driver": driver, "torch": "2.11.0"}
         made.system.host = Host(shm_free_bytes=warmth, memory_bytes=2**37 + warmth)
         device = made.system.devices[0]
-        made.system.devices = [replace(device, power_limit_w=limit, health=Health(temperature_c=warmth))]
+        health = Health(temperature_c=warmth)
+        made.system.devices = [replace(device, power_limit_w=limit, health=health, health_before=health)]
         return replace(made, started=str(warmth), seconds=warmth)
 
     changes = diff(run("570", 700, 30, "bf16"), run("580", 500, 45, "fp16")).changes

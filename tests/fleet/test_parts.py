@@ -11,7 +11,7 @@ from skubench.cluster.teams import round_robin
 from skubench.errors import InputError
 from skubench.judge.compare import judge_saved
 from skubench.results import Gap
-from skubench.text.hostlist import HOST, expand_hosts
+from skubench.text.hostlist import HOST, expand_hosts, fold_hosts
 from support import measurement, results, skubench
 
 SRUN = {
@@ -47,6 +47,13 @@ def test_any_text_gives_safe_names_or_a_clear_error(text):
         return
     assert all(map(HOST.fullmatch, hosts))
     assert expand_hosts(",".join(hosts)) == hosts
+    assert sorted(expand_hosts(fold_hosts(hosts))) == sorted(hosts)
+
+
+def test_hosts_fold_into_ranges():
+    hosts = ["gpu03", "gpu01", "gpu02", "gpu07", "gpu9", "gpu100", "login", "r1n1.x", "r1n2.x"]
+    assert fold_hosts(hosts) == "gpu9,gpu[01-03,07],gpu100,login,r1n[1-2].x"
+    assert sorted(expand_hosts(fold_hosts(hosts))) == sorted(hosts)
 
 
 def test_a_task_of_srun_finds_its_place():

@@ -10,6 +10,7 @@ from skubench.report.gpu_map import gpu_map, histograms
 from skubench.results import save_results
 from skubench.system.description import Device, System
 from support import measurement, results
+from support.faults import FAULTS
 from support.simulated import BOX, CARD, NODE, Simulated, slow
 
 
@@ -36,6 +37,27 @@ def test_the_map_shows_the_one_slow_gpu(machines, tmp_path):
     assert list(tones.values()) == [["pass"] * 8] * 4
     own = fleet.nodes[0].gpus["cuda:7"]
     assert own.share == pytest.approx(0.6, abs=0.02)
+
+
+def test_slow_figures_are_listed_under_their_cause_and_many_missing_nodes_together(tmp_path, capsys):
+    made = [Simulated(NODE, seed) for seed in range(5)]
+    FAULTS["Your own process shares a GPU"](made[1])
+    slow(made[2].figures("compute"), 0.3)
+    save(tmp_path, made)
+    nodes = {node.hostname: node for node in judge_fleet([tmp_path]).nodes}
+    symptoms = {
+        name: {(f.code, f.cause, f.owner) for f in nodes[name].findings if f.code.startswith("below_")}
+        for name in ("n1", "n2")
+    }
+    assert symptoms["n1"] == {(code, "gpu_shared", "user") for code in ("below_reference", "below_median")}
+    assert symptoms["n2"] == {(code, "", "unknown") for code in ("below_reference", "below_median")}
+
+    assert main(["fleet", str(tmp_path), "--expect", "n[0-4],n[10-49]"]) == 1
+    text = capsys.readouterr().out
+    assert text.count("n[10-49]") == text.count("node_missing") == 2
+    page = (tmp_path / "fleet.html").read_text("utf-8")
+    assert "As a result, below_reference" in page and "As a result, below_median" not in page
+    assert len((tmp_path / "exclude.txt").read_text().split(",")) == 42
 
 
 def test_a_distribution_counts_every_gpu_and_names_the_slowest(machines, tmp_path):

@@ -7,9 +7,17 @@ import pytest
 
 import support
 from skubench.cli import main
+from skubench.judge.diagnosis import Diagnosis
+from skubench.judge.diagnosis.checkup import check_up, unmeasured
+from skubench.judge.nodes import finding
 from skubench.results import save_results
+from skubench.skus import load_sku
+from skubench.system.description import InfinibandPort
+from skubench.text.files import to_json
+from support.faults import FAULTS
 from support.health import REPORT, nvlinks, xid
 from support.logs import nccl_log
+from support.simulated import NODE, Simulated
 from support.stock_tools import gpu_burn
 
 SICK = REPORT + nvlinks() + xid(79, start="Mar  3 10:11:12 secret-7 kernel: ")
@@ -44,10 +52,64 @@ def test_health_alone_never_says_that_a_sku_is_delivered(saved, capsys):
     assert "Speed was not measured" in text and "delivers" not in text
 
 
+def _grave(found):
+    return {(f["code"], f["severity"], f["device"]) for f in found["findings"] if f["severity"] != "info"}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        None,
+        "A power limit is halved",
+        "One NVLink of 18 is down",
+        "A grave Xid, such as 79 or 140",
+        "ECC is off",
+        "Under a node's SKU, half of the GPUs are gone",
+        "a port is down",
+        "no kernel runs",
+        "a GPU cannot be read",
+    ],
+)
+def test_a_saved_doctor_gives_the_same_answer_again(saved, capsys, fault):
+    machine, trial = Simulated(NODE, 1), Diagnosis([], [], [])
+    machine.host.infiniband = [
+        InfinibandPort(name=f"mlx5_{n}:1", state="ACTIVE", link_layer="InfiniBand", gbit_per_s=400)
+        for n in range(8 - (fault == "a port is down"))
+    ]
+    FAULTS.get(fault, lambda _: None)(machine)
+    if fault == "no kernel runs":
+        trial.findings.append(finding("kernels_unavailable", "warn", "NVRTC is missing.", "Install it."))
+    if fault == "a GPU cannot be read":
+        machine.last.health.throttle_reasons = None
+    first = check_up(unmeasured(machine.results.system, "skubench 0.1.0"), load_sku("nd_h100_v5"), trial)
+    assert (first.verdict == "pass") == (fault is None)
+    path = saved(to_json(first).decode(), "n1.json")
+    for command in ("doctor", "compare"):
+        main([command, path, "--json"])
+        again = json.loads(capsys.readouterr().out)
+        assert (again["verdict"], _grave(again)) == (first.verdict, _grave(json.loads(to_json(first))))
+    assert main(["report", path]) == main(["bundle", path]) == 0
+    assert "We checked n1 (" in capsys.readouterr().err
+    assert main(["compare", saved(to_json(first).decode()[:-200])]) == 2
+    assert "not the whole output of one `doctor --json`" in capsys.readouterr().err
+
+
+def test_a_runs_report_stands_for_the_run_and_a_fleets_folder_is_no_run(tmp_path, capsys):
+    (run := tmp_path / "n1" / "monday").mkdir(parents=True)
+    save_results(support.results([support.measurement(500)]), run)
+    assert main(["report", str(run)]) == 0
+    assert main(["compare", str(run / "report.html")]) == 1
+    assert main(["compare", str(tmp_path)]) == 2
+    assert f"such as {run}. `fleet` judges" in capsys.readouterr().err
+
+
 def test_doctor_reads_a_run(tmp_path, capsys):
     save_results(support.results([support.measurement(verified=False)]), tmp_path)
     assert main(["doctor", str(tmp_path), "--json"]) == 1
-    assert json.loads(capsys.readouterr().out)["findings"][0]["code"] == "wrong_result"
+    text = capsys.readouterr().out
+    assert json.loads(text)["findings"][0]["code"] == "wrong_result"
+    (tmp_path / "said.json").write_text(text)
+    assert main(["compare", str(tmp_path / "said.json")]) == 2  # it lacks the figures that failed
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,39 @@ def test_a_lone_gpu_has_no_links_to_judge_and_its_copies_to_itself_are_not_liste
     assert test not in text
     wrong = show(results([measurement(), copy(), copy(1500, test, peer="cuda:0", verified=False)]))
     assert test in wrong
-    assert line_of(show(results([measurement()], gpus=2)), "GPU links").endswith("not judged")
+    assert "GPU links" in show(results([measurement()], gpus=2)).splitlines()[-1]
+
+
+def test_a_copy_to_itself_does_not_stand_for_the_links_of_a_node_that_shows_one_gpu(show):
+    run = results([measurement(), copy(), copy(1500, "device_to_device_memcpy_read_ce", peer="cuda:0")])
+    text = show(run, "nd_h100_v5")
+    assert "1,500" not in text
+    assert "GPU links" in "".join(screen_of(text))
+
+
+def test_a_lone_gpus_copies_on_all_gpus_at_once_repeat_its_own_and_are_not_listed(show):
+    together = copy(test="host_to_all_memcpy_ce")
+    assert "host_to_all" not in show(results([copy(test="host_to_device_memcpy_ce"), together]))
+    assert "host_to_all" in show(results([together]))
+
+
+def test_a_run_of_one_benchmark_names_the_other_parts_in_one_sentence(show):
+    text = show(results([measurement()]))
+    assert line_of(text, "Compute").endswith("pass")
+    assert "needs benchmarks=" not in text
+    assert "Not measured in this run: Memory, Host link, Storage, " in text
+
+
+def test_a_floors_limits_and_derivation_are_printed_only_where_they_matter(show):
+    easy, near, slow = (" ".join(show(results([copy(value)])).split()) for value in (52, 27, 15))
+    assert all("Floor: 71% of the PCIe link" in text for text in (easy, near, slow))
+    assert ["warns below" in text for text in (easy, near, slow)] == [False, True, True]
+    assert ["derived from" in text for text in (easy, near, slow)] == [False, False, True]
+
+
+def test_an_unjudged_run_says_so_once(show):
+    last = show(results([measurement(benchmark="sort")])).splitlines()[-1]
+    assert last == "UNJUDGED: node-a was not judged, since no reference applies."
 
 
 def test_what_cannot_apply_is_left_out_unless_it_was_asked_for(show):

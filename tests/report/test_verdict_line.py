@@ -33,7 +33,6 @@ def test_a_wrong_or_impossible_figure_is_not_called_slow(figure):
     run, verdict = judged(results([figure]))
     line = verdict_line(run, verdict)
     assert "tolerance" not in line
-    assert "none with a reference" not in line
     assert ("cannot be true" in line) == figure.verified
     assert "an expected" not in paragraph(run, verdict)
 

@@ -9,6 +9,7 @@ import pytest
 from skubench.cli import main
 from skubench.commands._price import parse_price
 from skubench.results import save_results
+from skubench.system.description import Driver
 from skubench.traits import Traits
 from support import FP8_8192
 from support.reports import Run
@@ -130,6 +131,28 @@ def test_what_was_fitted_to_the_memory_is_compared_and_said(versus):
     assert column(versus(run(9), run(9, 20))["rows"], "ratio") == [[None, 1], [None, None]]
 
 
+@pytest.mark.parametrize(
+    ("settings", "smaller", "ratios"),
+    [
+        ({"batch": "max"}, [], {"max": 2}),
+        ({"batch": [64], "sweep": True}, [64], {64: 1, "max": 2}),
+        ({"batch": [64], "sweep": True}, [64, 2048], {64: 1, 1024: None, 2048: 1}),
+        ({"batch": [1024]}, [], {1024: None, 2048: None}),
+    ],
+)
+def test_the_largest_batches_that_fit_are_compared(versus, settings, smaller, ratios):
+    def run(largest):
+        made = Run(llm=settings)
+        for batch in {*smaller, largest}:
+            made.add("llm", {"tp": 1, "batch": batch}, "cuda:0", "output_tokens_per_s", 10 * batch)
+        return made
+
+    found = versus(run(1024), run(2048), "--price", "3,3")
+    for lines in (found["rows"], found["costs"]):
+        assert {x["case"]["batch"]: x["figures"][1]["ratio"] for x in lines} == pytest.approx(ratios)
+        assert "max" not in ratios or column(lines, "fitted")[-1] == [{"batch": 1024}, {"batch": 2048}]
+
+
 def test_a_setting_that_one_tool_does_not_state_is_no_obstacle(versus):
     def run(**more):
         return Run().add("hbm", {"kernel": "triad", "bytes": 2**31} | more, "cuda:0", "gb_per_s", 3000)
@@ -190,6 +213,21 @@ def test_compare_and_report_take_a_price_and_leave_the_results_alone(command, tm
     assert "price_per_hour=9" in (tmp_path / "run1/report.html").read_text()
     assert (tmp_path / "run1/results.json").read_bytes() == before
     assert command("compare", run, "--price", "2,5")[0] == 2
+
+
+def test_a_load_that_was_too_short_sets_no_price(command):
+    run = machine(1500, 2500)
+    run.results.measurements[0].unjudged, run.results.measurements[0].reads_high = "Too short.", True
+    costs = json.loads(command("compare", run, "--price", "9", "--json")[1])["costs"]
+    assert [each["metric"] for each in costs] == ["cost_per_million_tokens"]
+
+
+def test_costs_carry_a_caution_if_the_run_saw_only_some_gpus(command):
+    run, said = machine(1300, 2500), "left this run 1 of the machine's 8 GPUs"
+    assert said not in command("compare", run, "--price", "9")[1]
+    run.results.system.driver = Driver(visible_devices="0", hidden=Run(7).results.system.devices)
+    assert said in command("compare", run, "--price", "9")[1]
+    assert f"B: CUDA_VISIBLE_DEVICES {said}" in command("versus", machine(1, 1), run, "--price", "9,9")[1]
 
 
 def test_a_diff_of_different_gpus_points_to_versus(command):

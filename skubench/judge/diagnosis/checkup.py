@@ -7,6 +7,7 @@ from skubench.judge.diagnosis.notices import TOO_LITTLE
 from skubench.judge.diagnosis.presence import unmeasurable
 from skubench.judge.rows import judge_figures
 from skubench.judge.verdict import Finding, Word, word_for
+from skubench.readers.checkup import OF_FIGURES
 from skubench.results import FORMAT, Gap, Measurement, Results, is_log
 from skubench.skus import Sku
 from skubench.system.description import System, vendor_of
@@ -91,7 +92,7 @@ def check_up(results: Results, sku: Sku, trial: Diagnosis | None = None) -> Chec
     if verdict == "unjudged":
         reasons.append(_why_unjudged(results))
     if results.measurements:
-        reasons.append("This file also holds figures, which `compare` judges.")
+        reasons.append(OF_FIGURES)
     return Checkup(
         verdict=verdict,
         reasons=reasons,

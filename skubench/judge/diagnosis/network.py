@@ -67,7 +67,8 @@ def infiniband_down(facts: Facts) -> Answer:
     names = names_of(facts) if down else {}
     states = some([f"{names[port.name]} is {port.state} ({port.physical_state})" for port in down])
     active = len(ports) - len(down)
-    if wanted and is_log(facts.results) and (active >= wanted if down else active < wanted):
+    partial = is_log(facts.results) and not facts.probed
+    if wanted and partial and (active >= wanted if down else active < wanted):
         return _unsure(ports, wanted, states)
     if wanted and active < wanted:
         evidence = f"{active} of the {wanted} {KIND_NAMES[kind]} ports that this node should have are active"

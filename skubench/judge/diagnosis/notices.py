@@ -37,6 +37,7 @@ _MEANINGS: dict[NoticeKind, tuple[str, Severity, Owner, str]] = {
     "test_warned": ("dcgm_failed", "warn", "unknown", _DIAGNOSTIC),
     "software_failed": ("dcgm_failed", "fail", "unknown", "Mend the driver's installation, and test again."),
     "setup_failed": ("dcgm_failed", "warn", "user", _SETUP),
+    "no_kernel": ("kernels_unavailable", "warn", "unknown", "Run `doctor` on the node, for the details."),
     "untested": ("not_checked", "warn", "user", "No GPU was loaded. Run skubench, which tests any card."),
     "left_out": ("not_checked", "info", "user", "A run of skubench checks more."),
 }

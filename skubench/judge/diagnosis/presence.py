@@ -69,7 +69,7 @@ def _wrong_name(facts: Facts, device: Device) -> Draft | None:
         return None
     if platform_of(device.id) == "cpu":
         evidence = f"No GPU is in use, only the CPU ({name}); {facts.sku.name} has {wanted}."
-        action = "If this is the machine that you ordered, choose the SKU generic. If not, see `doctor`."
+        action = "Run it on a node where `nvidia-smi` shows the GPUs. For a CPU, choose the SKU generic."
         return Draft("wrong_device", "fail", "unknown", evidence, action)
     own, *nodes = _skus_that_fit(facts, name)
     fits = own + (f", or that of the whole node: {some(nodes, 8)}" if nodes else "")

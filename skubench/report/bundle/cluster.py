@@ -122,4 +122,4 @@ def save_cluster_bundle(fleet: Fleet, folder: Path) -> None:
     except (OSError, ImportError) as error:
         print(f"warning: The bundle was not written: {error}. `bundle` makes it later.", file=sys.stderr)
     else:
-        print(f"For the provider: {folder / BUNDLE_FILE}", file=sys.stderr)
+        print(f"If you send a ticket, attach {folder / BUNDLE_FILE}", file=sys.stderr)

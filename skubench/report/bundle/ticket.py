@@ -88,8 +88,10 @@ def paragraph(results: Results, verdict: Verdict) -> str:
         f" ({machine})" if machine else ""
     )
     when = f" at {results.started}" if results.started else ""
+    did = "measured" if results.benchmarks else "checked"
+    sku = f", as SKU {verdict.sku}" * (verdict.sku != "generic")
     parts = [
-        f"We measured {who} with {results.tool or 'skubench'}{when}, as SKU {verdict.sku}.",
+        f"We {did} {who} with {results.tool or 'skubench'}{when}{sku}.",
         f"The verdict is {verdict.verdict.upper()}.",
     ]
     for problem in summary.problems_of(verdict.findings):
@@ -101,16 +103,15 @@ def paragraph(results: Results, verdict: Verdict) -> str:
     if any(row.basis == "floor" for row in shortfalls):
         parts.append("A floor is no measurement: it is derived from the hardware's physical peak.")
     if not shortfalls:
-        parts += map(_sentence, summary.reasons(results, verdict))
+        parts += map(_sentence, summary.reasons(results, verdict, codes=False))
     if identities := list(_identities(results, verdict)):
         parts.append(_sentence("; ".join(identities)))
     if "provider" in (blamed := summary.blame(verdict)):
         parts.append("Please look into this, and repair or replace what is at fault.")
     elif "unknown" in blamed:
         parts.append("We cannot tell whose side this is on. Please help us to find the cause.")
-    parts.append(
-        "The attached archive has the figures, telemetry and logs, and the commands that repeat them."
-    )
+    held = "the figures, telemetry and logs, and the commands that repeat them"
+    parts.append(f"The attached archive has {held if results.benchmarks else 'the whole output'}.")
     return labels.printable(" ".join(parts))
 
 

@@ -52,8 +52,21 @@ def _title(point: DataPoint, in_heading: Case) -> str:
     return f"{point.case['test']} {labels.describe_case(without(point.case, ['test', *in_heading]))}".strip()
 
 
+def _worth_a_line(points: Sequence[DataPoint]) -> Sequence[DataPoint]:
+    """A lone GPU's copies to itself cross no link, and its copies of "all GPUs at once" repeat its own."""
+    tests = {point.case["test"] for point in points}
+    lone = len({point.device for point in points}) == 1
+
+    def repeats(point: DataPoint) -> bool:
+        alone = str(point.case["test"]).replace("all", "device")
+        unjudged = point.headline.status == "no_reference" and not in_trouble(point.headline)
+        return lone and unjudged and alone != point.case["test"] and alone in tests
+
+    return [point for point in points if not point.is_to_itself and not repeats(point)] or points
+
+
 def tables(points: Sequence[DataPoint], in_heading: Case) -> list[Table]:
-    found = plain_tables([point for point in points if not point.is_to_itself] or points, in_heading)
+    found = plain_tables(_worth_a_line(points), in_heading)
     for index, (names, cells, legend) in enumerate(_matrices(points)):
         columns = [text_column("GPU", names)]
         for column, name in enumerate(names):

@@ -14,6 +14,7 @@ from skubench.report.points import (
     grouped,
     in_trouble,
     rows_of,
+    without,
     worst_status,
 )
 from skubench.report.tables import plain_tables, status_cell
@@ -180,7 +181,8 @@ def _coverage(courses: Sequence[_Course]) -> list[Cell]:
 def tables(points: Sequence[DataPoint], in_heading: Case) -> list[Table]:
     courses = _courses(points)
     found, listed = [_phase_table(courses)], _events(courses)
-    found += plain_tables([point for point in points if not has_timelines([point])], in_heading)
+    gaps = [p.with_case(without(p.case, ("ranks", "nodes"))) for p in points if not has_timelines([p])]
+    found += plain_tables(gaps, in_heading)
     if listed:
         found.append(_event_table(listed, _MAX_EVENTS, f"Events since {courses[0].timeline.started}"))
     if len(listed) > _MAX_EVENTS:

@@ -22,10 +22,10 @@ _LOSSES = {f"lost_to_{part}_share": f"lost to {part}" for part in ("compute", "d
 def tables(points: Sequence[DataPoint], in_heading: Case) -> list[Table]:
     """Throughput and scaling, then the shares of a step and of the lost scaling in a table of their own."""
     apart = [*_SHARES, *_LOSSES]
-    if all(point.case["gpus"] == 1 for point in points):  # on one GPU, these two are always 1
-        apart += ["speedup", "scaling_efficiency"]
-    rates = [replace(p, rows={m: row for m, row in p.rows.items() if m not in apart}) for p in points]
     split = [point for point in points if "compute_share" in point.rows]
+    if all(point.case["gpus"] == 1 for point in points):  # nothing scales, and nothing is communicated
+        apart, split = [*_LOSSES, "communication_share", "speedup", "scaling_efficiency"], []
+    rates = [replace(p, rows={m: row for m, row in p.rows.items() if m not in apart}) for p in points]
     columns = key_columns([without(point.case, in_heading) for point in split])
     for metric, title in (_SHARES | _LOSSES).items():
         texts = [labels.format_metric(metric, point.value(metric)) for point in split]

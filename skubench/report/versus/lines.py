@@ -7,12 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skubench.judge.verdict import Verdict, Word
 from skubench.report import cost, summary
 from skubench.report.points import DataPoint, collect, group_by_case, grouped, is_believable, without
 from skubench.report.privacy import without_secrets
-from skubench.results import Case, Gap, Results, case_key
+from skubench.results import Case, CaseKey, Gap, Results, case_key
 from skubench.text import labels
 from skubench.traits import Traits, ratio_to
 
@@ -38,6 +39,7 @@ class Machine(Struct, kw_only=True):
     verdict: Word
     grounds: str  # of the verdict
     price_per_hour: float | None
+    price_note: str  # why its costs may mislead
 
 
 class Figure(Struct, kw_only=True):
@@ -81,6 +83,7 @@ class _Entry(NamedTuple):
     unit: str
     traits: Traits
     figure: Figure
+    fills_memory: bool = False  # its batch is the largest that fits
 
     def key(self, ignored: Sequence[str] = ()) -> Hashable:
         return self.benchmark, self.metric, case_key(without(self.case, ignored))
@@ -131,13 +134,32 @@ def _cost_entries(index: int, results: Results, points: dict[str, list[DataPoint
         yield _Entry(index, each.benchmark, each.case, each.metric, "", Traits(direction="less"), figure)
 
 
+def _largest_batches(entries: Sequence[_Entry], results: Results) -> Iterator[tuple[str, CaseKey]]:
+    """One run's cases that `batch=max` or the end of a sweep gave. A case holds only the number."""
+    batched = [entry for entry in entries if isinstance(entry.case.get("batch"), int)]
+    for alike in grouped(batched, lambda entry: entry.key(["batch"])).values():
+        if isinstance(settings := results.config.get(alike[0].benchmark), dict):
+            asked = batch if isinstance(batch := settings.get("batch"), list) else [batch]
+            if "max" in asked or (settings.get("sweep") is True and len(alike) > len(asked)):
+                largest = max(alike, key=lambda entry: int(entry.case["batch"]))
+                yield largest.benchmark, case_key(largest.case)
+
+
 def _loose_keys(entries: Sequence[_Entry]) -> list[str]:
     """A benchmark's case keys that follow the memory, and those that one of the tools does not state."""
     unstated = (key for key in entries[0].traits.optional if any(key not in entry.case for entry in entries))
     return [*{key for entry in entries for key in entry.traits.fitted}, *unstated]
 
 
-def _pair(entries: Sequence[_Entry]) -> Iterator[list[_Entry]]:
+def _pair(entries: Sequence[_Entry]) -> list[list[_Entry]]:
+    """The entries of each line. The machines' largest batches share one, though they differ."""
+    filling = grouped((entry for entry in entries if entry.fills_memory), lambda entry: entry.key(["batch"]))
+    largest = [alike for alike in filling.values() if len({entry.case["batch"] for entry in alike}) > 1]
+    moved = [entry for alike in largest for entry in alike]
+    return [alike for alike in _pair_alike(entries) if len(alike) > 1 or alike[0] not in moved] + largest
+
+
+def _pair_alike(entries: Sequence[_Entry]) -> Iterator[list[_Entry]]:
     """Equal cases share a line. So do those that differ only in loose keys, if no run has several."""
     loose: dict[Hashable, list[_Entry]] = defaultdict(list)
     keys = {name: _loose_keys(own) for name, own in grouped(entries, lambda entry: entry.benchmark).items()}
@@ -162,8 +184,7 @@ def _line(entries: Sequence[_Entry], runs: Sequence[Run]) -> Line:
     case = {key: value for key, value in first.case.items() if all(e.case.get(key) == value for e in entries)}
     model = _own_model(runs[first.run], case)
     for entry in entries:
-        figure = figures[entry.run] = entry.figure
-        figure.fitted = without(entry.case, case)
+        figure = figures[entry.run] = replace(entry.figure, fitted=without(entry.case, case))
         if figure.comparable and model and (own := _own_model(runs[entry.run], case)) and own != model:
             figure.comparable, figure.note = False, "Not compared: the models share a name, and differ."
     base = figures[0]
@@ -171,6 +192,8 @@ def _line(entries: Sequence[_Entry], runs: Sequence[Run]) -> Line:
         if figure.comparable:
             ratio = ratio_to(base.value or 0, figure.value or 0, first.traits.sign)
             figure.ratio = ratio if math.isfinite(ratio) else None
+    if first.fills_memory and "batch" not in case:
+        case = {key: case.get(key, "max") for key in first.case if key in case or key == "batch"}
     line = Line(benchmark=first.benchmark, case=case, metric=first.metric, unit=first.unit, figures=figures)
     line.main = len(entries) > 1 and not first.traits.sweep
     return line
@@ -216,6 +239,7 @@ def _machine(label: str, run: Run) -> Machine:
         verdict=run.verdict.verdict,
         grounds=summary.verdict_line(results, run.verdict),
         price_per_hour=cost.price_of(results),
+        price_note=cost.hidden_devices(results) if cost.price_of(results) else "",
     )
 
 
@@ -224,7 +248,9 @@ def side_by_side(runs: Sequence[Run]) -> Versus:
     costs: list[_Entry] = []
     for index, run in enumerate(runs):
         points = collect(run.results, run.verdict)
-        figures += _entries(index, points)
-        costs += _cost_entries(index, run.results, points)
+        own = list(_entries(index, points))
+        largest = set(_largest_batches(own, run.results))
+        for found, entries in ((figures, own), (costs, _cost_entries(index, run.results, points))):
+            found += (e._replace(fills_memory=(e.benchmark, case_key(e.case)) in largest) for e in entries)
     machines = list(map(_machine, LABELS, runs))
     return without_secrets(Versus(machines=machines, rows=_rows(figures, runs), costs=_costs(costs, runs)))

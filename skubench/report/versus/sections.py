@@ -95,6 +95,7 @@ def _costs(versus: Versus) -> Section:
             "A ratio of 1.25 is a quarter more work for the same money."
         )
     section.notes = [Cell(note, "muted") for note in notes]
+    section.notes += [Cell(f"{m.label}: {m.price_note}", "warn") for m in versus.machines if m.price_note]
     return section
 
 
