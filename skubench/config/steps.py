@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from skubench.config.arguments import Arguments, is_for_hydra, key_of
 from skubench.config.compose import compose_jobs
-from skubench.config.prepare import check_config, spans_nodes
+from skubench.config.prepare import chosen_in, spans_nodes
 from skubench.errors import InputError
+from skubench.measure.plan import AcrossNodes
 
 NO_STEPS = "steps=null"
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,40}")  # it names a folder
@@ -55,7 +56,12 @@ def _compose(arguments: Arguments, overrides: list[str], name: str, section: obj
         raise InputError("It can set neither `hydra` nor `steps`.")
     words = [*given, *own, NO_STEPS]
     ((_, config),) = compose_jobs(dataclasses.replace(arguments, overrides=words, multirun=False))
-    check_config(config)
+    for benchmark, chosen in chosen_in(config)[1].items():
+        if isinstance(chosen, AcrossNodes) and chosen.span == "node":
+            raise InputError(
+                f"{benchmark} keeps to one node here. In a suite file of your own, give the step the "
+                f"setting {benchmark}: {{span: job}}"
+            )
     if not spans_nodes(config):
         raise InputError("Each of its benchmarks must span nodes. Put the others in `benchmarks`.")
     return StepConfig(name, words, config)

@@ -133,6 +133,7 @@ def test_the_command_line_changes_adds_and_drops_steps():
     [
         ("strict=false", "needs a job on two or more"),
         ("steps.workload.benchmarks=gemm", "must span nodes"),
+        ("steps.workload.benchmarks=burn_in", "give the step the setting burn_in: {span: job}"),
         ("steps.workload.benchmarks=pretrian", "pretrain"),
         ("steps.rails.nccl.sizez=1G", "sizez"),
         ("steps.pair=null", "steps.pairs"),
