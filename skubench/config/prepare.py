@@ -22,6 +22,8 @@ from skubench.text import files
 
 TIME_LIMIT_S = 600
 
+Chosen = tuple[Settings, dict[str, Any]]  # with the Config of each benchmark that is to run
+
 
 @dataclass
 class Job:
@@ -32,6 +34,10 @@ class Job:
     machine: Machine
     reference: Reference | None
     tasks: list[Task]
+
+    @property
+    def chosen(self) -> Chosen:
+        return self.settings, {task.name: task.config for task in self.tasks if not task.skipped}
 
 
 def platform_of(system: System) -> Platform:
@@ -135,6 +141,12 @@ def check_config(config: dict[str, Any]) -> tuple[Settings, dict[str, Any], Refe
     return settings, sections, reference
 
 
+def chosen_in(config: dict[str, Any]) -> Chosen:
+    """For a job that will run on another machine, so that it is not known what will be skipped."""
+    settings, sections, _ = check_config(config)
+    return settings, {name: sections[name] for name in settings.benchmarks}
+
+
 def idle_settings(keys: list[str], jobs: list[Settings]) -> list[str]:
     """A sentence for each benchmark that `keys` set up and that no job runs."""
     running = list(dict.fromkeys(name for job in jobs for name in job.benchmarks))
@@ -152,16 +164,15 @@ def idle_settings(keys: list[str], jobs: list[Settings]) -> list[str]:
     return sentences
 
 
-def short_limits(jobs: list[Job]) -> list[str]:
+def short_limits(jobs: list[Chosen]) -> list[str]:
     """A sentence for each benchmark whose time limit will end it before its own duration has passed."""
     sentences = (
-        f"timeout_s will end {task.name} after {task.time_limit_s:g} s, and {task.name}.duration_s is "
+        f"timeout_s will end {name} after {settings.timeout_s:g} s, and {name}.duration_s is "
         f"{duration_s:g}, so the run will be incomplete. Leave timeout_s out, or raise it."
-        for job in jobs
-        for task in job.tasks
-        if job.settings.timeout_s and not task.skipped
-        if isinstance(duration_s := getattr(task.config, "duration_s", None), int | float)
-        if duration_s >= task.time_limit_s
+        for settings, configs in jobs
+        for name, config in configs.items()
+        if isinstance(duration_s := getattr(config, "duration_s", None), int | float)
+        if settings.timeout_s and duration_s >= settings.timeout_s
     )
     return list(dict.fromkeys(sentences))
 

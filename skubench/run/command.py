@@ -19,8 +19,9 @@ from skubench.config.arguments import Arguments, is_for_hydra, key_of
 from skubench.config.completion import complete
 from skubench.config.compose import FOLDER, compose_jobs, plain_errors
 from skubench.config.prepare import (
+    Chosen,
     Job,
-    check_config,
+    chosen_in,
     idle_settings,
     platform_of,
     prepare,
@@ -28,7 +29,6 @@ from skubench.config.prepare import (
     short_limits,
     spans_nodes,
 )
-from skubench.config.schema import Settings
 from skubench.config.steps import compose_steps
 from skubench.errors import InputError
 from skubench.judge.compare import judge_saved
@@ -56,10 +56,11 @@ def _detect(arguments: Arguments, system: System) -> None:
         arguments.overrides.insert(0, f"platform={platform_of(system)}")
 
 
-def _warn(arguments: Arguments, jobs: list[Settings]) -> None:
-    for sentence in idle_settings([key_of(override) for override in arguments.overrides], jobs):
+def _warn(arguments: Arguments, jobs: list[Chosen]) -> None:
+    keys, settings = list(map(key_of, arguments.overrides)), [each for each, _ in jobs]
+    for sentence in idle_settings(keys, settings) + short_limits(jobs):
         print(f"warning: {sentence}", file=sys.stderr)
-    running = {name for job in jobs for name in job.benchmarks}
+    running = {name for each in settings for name in each.benchmarks}
     for name, path in own.paths().items():
         if name in running and name in built_in_names():
             print(f"warning: {path} takes the place of the built-in {name}.", file=sys.stderr)
@@ -188,9 +189,7 @@ def run_here(arguments: Arguments, process: JobProcess | None, chosen_folder: st
         for step in compose_steps(arguments, overrides, config, nodes):
             steps[step.name] = prepare(step.config, command(step.overrides), system, Span(nodes, nodes))
     if not (process and process.rank):
-        _warn(arguments, [job.settings for job in (*jobs, *steps.values())])
-        for sentence in short_limits(jobs):
-            print(f"warning: {sentence}", file=sys.stderr)
+        _warn(arguments, [job.chosen for job in (*jobs, *steps.values())])
     strict = any(job.settings.strict for job in jobs)
     if process and (span or process.nodes > 1):
         from skubench.cluster.launched import run_launched  # numpy is slow to import
@@ -217,10 +216,11 @@ def submit_jobs(arguments: Arguments, launcher: str) -> int:
 
     schema.register()
     composed = compose_jobs(arguments)
-    settings = [check_config(config)[0] for _, config in composed]
+    jobs = [chosen_in(config) for _, config in composed]
+    settings = [each for each, _ in jobs]
     nodes = submit.asked_for(arguments, "nodes")
     steps = [[step.config for step in compose_steps(arguments, *job, nodes)] for job in composed]
-    _warn(arguments, settings + [check_config(config)[0] for own in steps for config in own])
+    _warn(arguments, jobs + [chosen_in(config) for own in steps for config in own])
     typed = [[o for o in overrides if not is_for_hydra(o)] for overrides, _ in composed]
     task = submit.RemoteTask([arguments.command(overrides) for overrides in typed], launcher == submit.LOCAL)
     sweep = Path(settings[0].output_dir, os.environ["SKUBENCH_RUN"]).absolute()

@@ -9,11 +9,13 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skubench.cluster import submit
 from skubench.config import schema
 from skubench.config.arguments import parse_arguments
 from skubench.config.compose import compose_jobs
 from skubench.config.prepare import idle_settings, prepare, short_limits
 from skubench.errors import InputError
+from skubench.run.command import submit_jobs
 from skubench.skus import choose_sku
 from skubench.system.description import Device, System
 from skubench.units import format_size, parse_size
@@ -227,10 +229,38 @@ def test_a_setting_is_idle_only_if_no_job_uses_it():
 
 
 def test_a_time_limit_that_a_benchmark_must_outlast_is_named_before_the_run():
-    (sentence,) = short_limits(jobs("suite=burn_in", "burn_in.duration_s=4h", "timeout_s=1h"))
+    def warnings(*words):
+        return short_limits([job.chosen for job in jobs("suite=burn_in", "burn_in.duration_s=4h", *words)])
+
+    (sentence,) = warnings("timeout_s=1h")
     assert "end burn_in after 3600 s, and burn_in.duration_s is 14400" in sentence
-    assert short_limits(jobs("suite=burn_in", "burn_in.duration_s=4h", "timeout_s=5h")) == []
-    assert short_limits(jobs("suite=burn_in", "burn_in.duration_s=4h")) == []
+    assert warnings("timeout_s=5h") == warnings() == []
+
+
+@pytest.mark.parametrize("suite", ["burn_in", "own"], ids=["job", "step"])
+def test_such_a_time_limit_is_named_before_the_job_is_submitted(suite, monkeypatch, capsys, tmp_path):
+    def submitted(*_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "suite").mkdir()
+    (tmp_path / "suite/own.yaml").write_text(
+        "# @package _global_\ndefaults: [quick, _self_]\nsuite: own\n"
+        "steps: {soak: {benchmarks: [burn_in], burn_in: {span: job}}}\n"
+    )
+    monkeypatch.setattr(submit, "submitted", submitted)
+    monkeypatch.setenv("SKUBENCH_RUN", "run")
+    typed = [
+        "-m",
+        "hydra/launcher=submitit_slurm",
+        "hydra.launcher.nodes=2",
+        "sku=nd_h100_v5",
+        f"suite={suite}",
+    ]
+    typed += ["--config-dir", str(tmp_path)]
+    typed += ["platform=cuda", "burn_in.duration_s=4h", "timeout_s=1h", f"output_dir={tmp_path}"]
+    with pytest.raises(KeyboardInterrupt):
+        submit_jobs(parse_arguments(typed, ["list"]), submit.SLURM)
+    assert capsys.readouterr().err.count("warning: timeout_s will end burn_in after 3600 s") == 1
 
 
 def test_a_run_warns_of_a_setting_that_it_does_not_use_and_of_a_wrong_device(tmp_path):
