@@ -28,8 +28,7 @@ def _operations(backend: str, device: torch.device) -> Plain:
     # Without Triton this must fail: the plain path's figure would blame the machine for a missing package.
     from .fused import Fused
 
-    card = torch.cuda.get_device_properties(device)
-    return Fused(card.multi_processor_count, card.major)
+    return Fused.on(device)
 
 
 def prepare(work: Workload, ctx: Context, backend: str) -> Decoder:

@@ -8,6 +8,7 @@ the router and all else stay in bf16. An FP8 cache has no scale, and saturates a
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ _GATED_BAND = 32  # tiles of rows that run side by side
 _GATED_ROWS = 256  # with fewer, reading the weights takes the time, and cuBLASLt is as fast
 
 Launch = Callable[[JITFunction, tuple[int, ...]], Callable[..., object]]
+_Ops = TypeVar("_Ops", bound="Fused")
 
 
 def _input_of(layer: Linear, like: Tensor, *shape: int) -> Tensor:
@@ -85,6 +87,11 @@ class Fused(Plain):
         """`generation` is the first number of the compute capability."""
         self._multiprocessors = multiprocessors
         self._has_gated_kernel = generation == 9 and bool(find_spec("triton.tools.tensor_descriptor"))
+
+    @classmethod
+    def on(cls: type[_Ops], device: torch.device) -> _Ops:
+        card = torch.cuda.get_device_properties(device)
+        return cls(card.multi_processor_count, card.major)
 
     def _launch(self, kernel: JITFunction, grid: tuple[int, ...]) -> Callable[..., object]:
         launch: Callable[..., object] = kernel[grid]

@@ -13,7 +13,7 @@ from . import kernels
 from .fused import Fused
 
 
-def _compile(device: torch.device, kernel: JITFunction, *arguments: Any, **options: Any) -> None:
+def _compile(kernel: JITFunction, *arguments: Any, device: torch.device, **options: Any) -> None:
     with torch.cuda.device(device):
         compiled = kernel.warmup(*arguments, grid=(1,), **options)
         _ = compiled[1, 1, 1]  # builds the launcher, and launches nothing
@@ -22,16 +22,14 @@ def _compile(device: torch.device, kernel: JITFunction, *arguments: Any, **optio
 class _Noting(Fused):
     """Launches none of Triton's kernels, so its results mean nothing."""
 
-    def __init__(self, device: torch.device) -> None:
-        card = torch.cuda.get_device_properties(device)
-        super().__init__(card.multi_processor_count, card.major)
-        self.device = device
-        self.jobs: dict[object, Callable[[], None]] = {}
+    def __init__(self, multiprocessors: int, generation: int = 0) -> None:
+        super().__init__(multiprocessors, generation)
+        self.jobs: dict[object, Callable[..., None]] = {}
 
     def _launch(self, kernel: JITFunction, grid: tuple[int, ...]) -> Callable[..., object]:
         def note(*arguments: Any, **options: Any) -> None:
             types = tuple(getattr(each, "dtype", type(each)) for each in arguments)
-            job = functools.partial(_compile, self.device, kernel, *arguments, **options)
+            job = functools.partial(_compile, kernel, *arguments, **options)
             self.jobs.setdefault((kernel, types, *options.items()), job)
 
         return note
@@ -43,11 +41,11 @@ def precompiling(device: torch.device) -> Iterator[Fused]:
 
     No error is raised here: a kernel that fails is compiled again at its first launch.
     """
-    noting = _Noting(device)
+    noting = _Noting.on(device)
     with ThreadPoolExecutor() as pool:
         # Triton takes two seconds to set itself up for its first kernel, which pass as the weights are made.
-        first = pool.submit(_compile, device, kernels.quantise, torch.half, torch.half, None, 16, 16)
+        first = pool.submit(_compile, kernels.quantise, torch.half, torch.half, None, 16, 16, device=device)
         yield noting
         first.exception()
         for job in noting.jobs.values():
-            pool.submit(job)
+            pool.submit(job, device=device)

@@ -44,8 +44,7 @@ def precision(request):
 def fused():
     from skubench.benchmarks.llm.fused import Fused
 
-    card = torch.cuda.get_device_properties(0)
-    return Fused(card.multi_processor_count, card.major)
+    return Fused.on(torch.device("cuda:0"))
 
 
 @pytest.mark.parametrize(("length", "window"), [(37, None), (700, None), (700, 600)])
