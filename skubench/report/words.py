@@ -163,6 +163,7 @@ _FIGURES: dict[str, Callable[[Case], str]] = {
     "nvbandwidth": _copy,
     "pretrain": lambda c: f"pretraining {c['model']}",
     "storage": lambda c: f"{c['pattern']}, blocks of {_size(c, 'block_bytes')}",
+    "tp_gemm": lambda c: f"{_dtype(c)} {c['layer']} layer",
     "training": lambda c: f"training {c['model']}",
 }
 

@@ -114,6 +114,12 @@ def test_a_run_of_one_benchmark_names_the_other_parts_in_one_sentence(show):
     assert "Not measured in this run: Memory, Host link, Storage, " in text
 
 
+def test_a_product_of_a_models_layer_goes_by_the_layers_name(show):
+    case = {"model": "llama2_7b", "tp": 1, "layer": "qkv", "m": 16, "k": 4096, "n": 12288, "dtype": "bf16"}
+    text = show(results([measurement(37.0, benchmark="tp_gemm", case=case, metric="latency_us")]))
+    assert "BF16 qkv layer" in line_of(text, "Compute")
+
+
 def test_a_floors_limits_and_derivation_are_printed_only_where_they_matter(show):
     easy, near, slow = (" ".join(show(results([copy(value)])).split()) for value in (52, 27, 15))
     assert all("Floor: 71% of the PCIe link" in text for text in (easy, near, slow))
