@@ -1,5 +1,7 @@
 """A sweep of the batch, from the benchmark's own cases to the verdict and the chart."""
 
+import json
+
 import pytest
 
 from skubench.benchmarks import llm
@@ -8,7 +10,7 @@ from skubench.measure.plan import Machine
 from skubench.report import drawing, layouts
 from skubench.report.points import collect
 from skubench.system.description import Device
-from support import H100, measurement, results
+from support import H100, ROOT, measurement, results
 
 MACHINE = Machine(
     "cuda", [Device(id="cuda:0", name=H100, memory_bytes=85 * 10**9, compute_capability=(9, 0))]
@@ -33,7 +35,9 @@ def test_the_gpus_rate_is_drawn_against_one_users_with_nvidias_figure_beside_it(
     assert (ours.x[3], ours.y[3]) == tags[3][:2] == pytest.approx((163.04, 64 * 163.04), rel=1e-4)
     assert (theirs.kind, theirs.y) == ("guide", [28312] * 2)
     assert "in-flight batching" in theirs.label
-    assert (swept[-1].headline.context, swept[-1].headline.reference) == (28312, None)
+    recorded = json.loads((ROOT / "reference_results/h100_sxm/recorded_llm.json").read_text())["entries"]
+    (largest,) = (entry["value"] for entry in recorded if entry["case"]["batch"] == 3840)
+    assert (swept[-1].headline.context, swept[-1].headline.reference) == (28312, largest)
     assert drawing.draw(chart).startswith(b"\x89PNG")
 
 
